@@ -1,0 +1,5 @@
+_target_: oneclass.backbones.pretrained
+name: vit_small_patch14_dinov2.lvd142m
+weights: null  # a local file in place of the download
+image_size: 224
+patch_layers: [norm]

@@ -1,0 +1,4 @@
+_target_: oneclass.datasets.umdaa.UMDAA02
+root: null  # null: its folder under ONECLASS_DATA_DIR
+max_train: null  # a seeded subset of this many images per class
+max_test: null

@@ -1,0 +1,1 @@
+_target_: oneclass.reporting.tracking.Tracker

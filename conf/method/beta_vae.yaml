@@ -1,0 +1,5 @@
+defaults:
+  - vae
+  - _self_
+
+beta: 4.0

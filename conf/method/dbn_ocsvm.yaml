@@ -1,0 +1,8 @@
+defaults:
+  - dbn@embedding
+  - ocsvm@scorer
+  - _self_
+
+_target_: oneclass.methods.embedded.Embedded
+scorer:
+  kernel: rbf

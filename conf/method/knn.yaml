@@ -1,0 +1,2 @@
+_target_: oneclass.methods.neighbours.KNN
+k: 2

@@ -1,0 +1,2 @@
+_target_: oneclass.methods.gaussian.Mahalanobis
+ridge: 1.0  # in mean eigenvalues

@@ -1,0 +1,5 @@
+defaults:
+  - ocnn
+  - _self_
+
+activation: relu

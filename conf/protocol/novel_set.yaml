@@ -1,0 +1,1 @@
+name: novel_set

@@ -1,0 +1,19 @@
+"""Learn from normal images alone which new images don't belong."""
+
+from typing import TYPE_CHECKING, Any
+
+from oneclass.errors import OneClassError
+
+if TYPE_CHECKING:
+    from oneclass.detector import Detector
+
+__all__ = ["Detector", "OneClassError"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `oneclass --help` doesn't wait for torch.
+    if name == "Detector":
+        from oneclass.detector import Detector
+
+        return Detector
+    raise AttributeError(f"module 'oneclass' has no attribute {name!r}")

@@ -1,0 +1,194 @@
+"""Backbone outputs, computed once per image and kept on disk for every run and process.
+
+An entry is `features/<backbone>/<abc>/<image>`: a CRC-32, then safetensors with one tensor per
+output. `<backbone>` hashes the weights, preprocessing and precision; `<image>` hashes the content.
+"""
+
+import os
+import tempfile
+import time
+import zlib
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import safetensors.numpy
+from filelock import FileLock, Timeout
+
+from oneclass import files, progress
+from oneclass.errors import UnreadableImage
+from oneclass.features import Extractor, Features, Row
+from oneclass.sources import FileImage, Source
+
+# Raise this when decoding or a backbone's outputs change, so that no older entry is read.
+_EDITION = 1
+# These cost next to nothing beside the trunk, so whichever method comes first stores them all.
+_ALWAYS = ("trunk", "embedding", "thumbnail")
+
+
+@dataclass
+class Extracted:
+    features: Features  # of the readable images, whose places among those given are its `rows`
+    errors: list[UnreadableImage]
+
+
+class FeatureCache:
+    def __init__(self, folder: Path, max_gb: float) -> None:
+        self.folder = folder.expanduser() / "features"
+        self.max_bytes = max_gb * 1e9
+        self.seconds = 0.0  # spent in `get`
+        self._unchecked_bytes = 0
+
+    def get(
+        self, extractor: Extractor, sources: Sequence[Source], outputs: Collection[str]
+    ) -> Extracted:
+        """The outputs, in a mapped file of the caller's own that eviction can't take away."""
+        start = time.perf_counter()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if extractor.backbone.network is None and not isinstance(sources[0], FileImage):
+            rows: Iterator[tuple[int, Row | UnreadableImage]]
+            rows = enumerate(extractor.rows(sources, outputs))  # quicker than reading an entry
+        else:
+            rows = self._rows(extractor, sources, outputs)
+        readable, errors = np.zeros(len(sources), bool), {}
+        with ExitStack() as stack:
+            bar = stack.enter_context(progress.bar("Features", len(sources)))
+            sheets = {
+                name: _Sheet(stack.enter_context(tempfile.TemporaryFile(dir=self.folder)))
+                for name in outputs
+            }
+            for index, row in rows:
+                if isinstance(row, UnreadableImage):
+                    errors[index] = row
+                else:
+                    readable[index] = True
+                    for name, sheet in sheets.items():
+                        sheet.write(index, row[name])
+                bar.update()
+            arrays = {name: sheet.mapped() for name, sheet in sheets.items()}
+        self.seconds += time.perf_counter() - start
+        features = Features(arrays, np.flatnonzero(readable))
+        return Extracted(features, [errors[index] for index in sorted(errors)])
+
+    def _rows(
+        self, extractor: Extractor, sources: Sequence[Source], outputs: Collection[str]
+    ) -> Iterator[tuple[int, Row | UnreadableImage]]:
+        """Read what is there and compute the rest, leaving to other processes what they hold."""
+        backbone = extractor.backbone
+        key = _EDITION, backbone.digest, backbone.bfloat16, backbone.device.type
+        folder = os.path.join(self.folder, files.fingerprint([key, asdict(extractor.levels)])[:32])
+        pending = deque(range(len(sources)))
+        while pending:
+            with ExitStack() as held:
+                claimed: dict[int, Path] = {}
+                locked: set[str] = set()
+                for _ in range(len(pending)):
+                    index = pending.popleft()
+                    digest = sources[index].digest
+                    name = digest if len(digest) == 64 else files.fingerprint(digest)
+                    path = os.path.join(folder, name[:3], name[:40])
+                    row = _read(path, outputs)
+                    if row is None and name[:3] not in locked:
+                        try:
+                            held.enter_context(self._lock(name[:3]).acquire(timeout=0))
+                        except Timeout:
+                            pending.append(index)
+                            continue
+                        locked.add(name[:3])
+                        row = _read(path, outputs)  # its last holder may have written it
+                    if row is not None:
+                        yield index, row
+                        continue
+                    claimed[index] = Path(path)
+                    if len(claimed) == min(4 * backbone.batch_size, 128):
+                        break
+                yield from self._compute(extractor, sources, claimed, outputs)
+            if pending and not claimed:
+                time.sleep(0.05)
+
+    def _lock(self, stripe: str) -> FileLock:
+        return FileLock(self.folder / "locks" / stripe)
+
+    def _compute(
+        self,
+        extractor: Extractor,
+        sources: Sequence[Source],
+        claimed: dict[int, Path],
+        outputs: Collection[str],
+    ) -> Iterator[tuple[int, Row | UnreadableImage]]:
+        always = _ALWAYS if extractor.backbone.network else ("pixels", *_ALWAYS)
+        rows = extractor.rows([sources[index] for index in claimed], {*outputs, *always})
+        for (index, path), row in zip(claimed.items(), rows, strict=True):
+            source = sources[index]
+            # An image edited since it was hashed must not be stored under its old content.
+            if not isinstance(row, UnreadableImage) and source.hash_content() == source.digest:
+                self._unchecked_bytes += _write(path, row)
+            yield index, row
+        if self._unchecked_bytes > self.max_bytes / 10:
+            self.trim()
+
+    def trim(self) -> None:
+        """Delete the entries that were used longest ago, until the cache is within its cap."""
+        if not self._unchecked_bytes:
+            return
+        self._unchecked_bytes = 0
+        entries = []
+        for path in self.folder.glob("*/*/*"):
+            with suppress(FileNotFoundError):  # another process trims too
+                status = path.stat()
+                entries.append((status.st_mtime, status.st_size, path))
+        total = sum(size for _, size, _ in entries)
+        for used, size, path in sorted(entries):
+            being_written = path.suffix == ".part" and time.time() - used < 3600
+            if total > self.max_bytes and not being_written:
+                path.unlink(missing_ok=True)
+                total -= size
+
+
+def _checksum(path: str, payload: bytes) -> bytes:
+    return zlib.crc32(payload, zlib.crc32(os.path.basename(path).encode())).to_bytes(4)
+
+
+def _read(path: str, outputs: Collection[str]) -> Row | None:
+    try:
+        with open(path, "rb") as file:
+            checksum, payload = file.read(4), file.read()
+    except OSError:
+        return None
+    if not payload or checksum != _checksum(path, payload):
+        return None
+    with suppress(OSError):  # another user's entry can be read but not touched
+        os.utime(path)
+    row = safetensors.numpy.load(payload)
+    return row if all(name in row for name in outputs) else None
+
+
+def _write(path: Path, row: Row) -> int:
+    payload = safetensors.numpy.save(row)
+    with files.atomic(path, durable=False) as scratch:  # the checksum catches a lost write
+        return scratch.write_bytes(_checksum(str(path), payload) + payload)
+
+
+class _Sheet:
+    """Rows of one shape, written in any order and then mapped."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        self.sample: np.ndarray | None = None
+
+    def write(self, index: int, row: np.ndarray) -> None:
+        # Not through the map: there a full disk kills the process, here it raises.
+        self.file.seek(index * row.nbytes)
+        self.file.write(row.data)
+        self.sample = row
+
+    def mapped(self) -> np.ndarray:
+        if self.sample is None:
+            return np.empty(0)
+        self.file.flush()
+        flat = np.memmap(self.file, self.sample.dtype, mode="r")
+        return np.asarray(flat).reshape(-1, *self.sample.shape)

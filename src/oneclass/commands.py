@@ -1,0 +1,181 @@
+"""What `oneclass fit`, `score`, `export` and `compare` do."""
+
+import os
+from argparse import Namespace
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from oneclass import files, process, progress
+from oneclass.cli import FORMATS
+from oneclass.errors import OneClassError, UnreadableImage
+
+_LISTED = 10
+
+
+def _check_output(path: Path, suffixes: tuple[str, ...]) -> None:
+    """Before the work, not after. A slip such as `--csv *.png` must not cost an image."""
+    if path.is_dir():
+        raise OneClassError(
+            f"{path} is a folder. Name a file, such as {path / ('out' + suffixes[0])}."
+        )
+    if path.exists() and path.suffix.lower() not in suffixes:
+        raise OneClassError(
+            f"{path} exists and is not a {suffixes[0]} file, so it stays. Choose another name."
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path.parent, os.W_OK):
+        raise OneClassError(f"Can't write into {path.parent}. Choose another folder.")
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    import yaml
+
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise OneClassError(f"--set {text}: write KEY=VALUE, as in --set seed=1.")
+    try:
+        return key, yaml.safe_load(value)
+    except yaml.YAMLError:
+        return key, value
+
+
+def fit(arguments: Namespace) -> None:
+    for path in arguments.images:
+        if not os.path.exists(os.path.expanduser(path)):
+            raise OneClassError(f"There is no folder or image {path}. Check the path.")
+    _check_output(arguments.output, (".safetensors",))
+    settings = dict(map(_setting, arguments.set))
+    if arguments.weights:
+        settings["backbone.weights"] = arguments.weights
+    process.prepare()
+    from oneclass.detector import Detector
+    from oneclass.sources import as_sources
+
+    found = [(root, source) for root in arguments.images for source in as_sources(root)]
+    labels = None
+    if arguments.classes:
+        labels = [
+            Path(root, *Path(os.path.relpath(s.name, root)).parent.parts[:1]) for root, s in found
+        ]
+    detector = Detector.fit(
+        [source for _, source in found],
+        labels,
+        method=arguments.method,
+        backbone=arguments.backbone,
+        false_alarm_rate=arguments.false_alarm_rate,
+        settings=settings,
+    )
+    detector.save(arguments.output)
+
+    ranking, readable = detector.least_typical, len(found) - len(detector.skipped)
+    copies = (
+        f" ({readable - len(ranking)} exact copies left out)" if readable > len(ranking) else ""
+    )
+    print(f"Fitted {detector.method} on {len(ranking)} images{copies}.")
+    print(
+        f"Threshold {detector.threshold:.4f}: about {detector.false_alarm_rate:.1%} of good images will be flagged."
+    )
+    print("Least like the rest. If any is defective, remove it and fit again:")
+    for name, value in ranking[: min(max(_LISTED, len(ranking) // 20), 50, len(ranking) // 2)]:
+        print(f"  {value:9.4f}  {_printable(name)}")
+    print(f"Saved {arguments.output}")
+
+
+def _printable(name: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
+
+
+def score(arguments: Namespace) -> None:
+    for path, suffixes in (
+        (arguments.csv, (".csv", ".txt")),
+        (arguments.report, (".html", ".htm")),
+    ):
+        if path:
+            _check_output(path, suffixes)
+    process.prepare()
+    from oneclass.detector import Detector
+    from oneclass.reporting import gallery, tables
+    from oneclass.sources import as_sources
+
+    detector = Detector.load(arguments.detector)
+    heatmaps = arguments.heatmaps and gallery.HeatmapFolder(arguments.heatmaps, detector)
+    page = arguments.report and gallery.Gallery(detector)
+    for path in arguments.images:
+        next(as_sources(path))  # an empty folder is refused now, not after hours on the others
+    sources = (s for s in as_sources(arguments.images) if not (heatmaps and heatmaps.holds(s)))
+    counts: Counter[str] = Counter()
+    with ExitStack() as stack:
+        writer = arguments.csv and stack.enter_context(tables.csv_writer(arguments.csv))
+        bar = stack.enter_context(progress.bar("Scoring", None, disable=not writer))
+        if writer:
+            writer.writerow(["image", "score", "anomalous", "error", "p_value"])
+        else:
+            print(f"{'score':>10}  {'p-value':>7}  {'verdict':9}  image")
+        for outcome in detector.inspect(sources):
+            if isinstance(outcome, UnreadableImage):
+                name, kind = outcome.name, "error"
+                row = ["", "", tables.spreadsheet_text(outcome.reason), ""]
+                line = f"{'':10}  {'':7}  {'error':9}  {_printable(str(outcome))}"
+            else:
+                name, kind = outcome.source.name, "anomalous" if outcome.anomalous else "normal"
+                row = [
+                    f"{outcome.score:.9g}",
+                    str(int(outcome.anomalous)),
+                    "",
+                    f"{outcome.p_value:.6g}",
+                ]
+                line = (
+                    f"{outcome.score:10.4f}  {outcome.p_value:7.4f}  {kind:9}  {_printable(name)}"
+                )
+                if heatmaps:
+                    heatmaps.add(outcome)
+            if writer:
+                writer.writerow([tables.spreadsheet_path(name), *row])
+            if not writer or kind == "error":
+                print(line)
+            if page:
+                page.add(outcome)
+            counts[kind] += 1
+            bar.update()
+    if page:
+        files.write_text(arguments.report, page.render(counts))
+    scored = counts["anomalous"] + counts["normal"]
+    progress.say(
+        f"{counts['anomalous']} of {scored} images are anomalous. Threshold {detector.threshold:.4f} "
+        f"flags about {detector.false_alarm_rate:.1%} of good ones."
+    )
+    if counts["error"]:
+        raise OneClassError(f"{counts['error']} image(s) could not be read, and have no verdict.")
+
+
+def export(arguments: Namespace) -> None:
+    output = arguments.output or arguments.detector.with_suffix(".onnx")
+    _check_output(output, (".onnx",))
+    process.prepare()
+    from oneclass.detector import Detector
+
+    detector = Detector.load(arguments.detector, accelerator="cpu")
+    detector.export(output)
+    spec = detector.extractor.backbone.spec
+    shape = f"(batch, {spec.channels}, {spec.image_size}, {spec.image_size})"
+    print(
+        f"Saved {output}. Input `image`: float32 {shape} in [0, 1], the whole image resized ({spec.interpolation})."
+    )
+
+
+def compare(arguments: Namespace) -> None:
+    from oneclass.reporting import compare
+
+    output, chosen = arguments.output, arguments.format
+    if output:
+        _check_output(output, tuple(FORMATS))
+        if not (chosen := chosen or FORMATS.get(output.suffix.lower())):
+            raise OneClassError(
+                f"{output}: end the name in {', '.join(FORMATS)}, or give --format."
+            )
+    table = compare.table(arguments.folders, arguments.metric)
+    if output:
+        files.write_text(output, table.render(chosen) + "\n")
+    print(table.render("text" if output else chosen or "text"))

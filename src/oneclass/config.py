@@ -1,0 +1,138 @@
+"""From the YAML files in `conf/` to checked objects. Nothing here touches Hydra's global state."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from pydantic import ConfigDict, Field, PositiveFloat, TypeAdapter, ValidationError
+
+from oneclass import environment
+from oneclass.errors import OneClassError, first_line, unknown
+
+if TYPE_CHECKING:
+    from oneclass.backbones import Backbone
+    from oneclass.methods.base import Method
+
+T = TypeVar("T")
+Config = dict[str, Any]
+
+_PACKAGED = Path(__file__).resolve().parent / "conf"
+FOLDER = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).resolve().parents[2] / "conf"
+_GROUPS = ("method", "backbone", "dataset", "protocol", "trainer", "logger")
+_CHECKS = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The settings outside any group. `conf/config.yaml` explains them."""
+
+    seed: Annotated[int, Field(ge=0, lt=2**32)]
+    targets: list[str | int] | str | int | None
+    precision: Literal["auto", "float32", "bfloat16"]
+    save_detectors: bool
+    false_alarm_rate: Annotated[float, Field(ge=1e-9, lt=1)]
+    output_dir: Path | None
+    overwrite: bool
+    cache_dir: Path | None
+    cache_max_gb: PositiveFloat
+    svm_subsample: int | None = None  # an experiment's default for every SVM's `subsample`
+
+    @classmethod
+    def of(cls, config: Config) -> "Options":
+        return call(cls, {key: value for key, value in config.items() if key not in _GROUPS}, "")
+
+    @property
+    def target_names(self) -> list[str] | None:
+        if self.targets is None:
+            return None
+        return list(map(str, self.targets if isinstance(self.targets, list) else [self.targets]))
+
+    @property
+    def cache_folder(self) -> Path:
+        return self.cache_dir or environment.cache_dir()
+
+
+def resolved(config: DictConfig) -> Config:
+    try:
+        return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)  # type: ignore[return-value]
+    except MissingMandatoryValue as error:
+        raise OneClassError(f"{error.full_key} is not set. Add {error.full_key}=...") from None
+    except OmegaConfBaseException as error:
+        raise OneClassError(f"{error.full_key}: {first_line(error)}") from None
+
+
+def build(node: Mapping[str, Any], where: str, **extra: Any) -> Any:
+    """Call the node's `_target_` with its other keys."""
+    settings = {key: value for key, value in node.items() if key not in ("_target_", "protocol")}
+    return call(pkgutil.resolve_name(node["_target_"]), settings | extra, f"{where}.")
+
+
+def call(target: Callable[..., T], settings: Mapping[str, Any], prefix: str) -> T:
+    """Call `target` once each setting has been checked against its parameter's annotation."""
+    is_class = inspect.isclass(target)
+    parameters = inspect.signature(target.__init__ if is_class else target).parameters  # type: ignore[misc]
+    checked = {}
+    for key, value in settings.items():
+        if key not in parameters:
+            raise unknown("setting", prefix + key, (prefix + p for p in parameters if p != "self"))
+        if isinstance(value, dict) and "_target_" in value:
+            value = build(value, prefix + key)
+        checked[key] = _checked(value, parameters[key].annotation, prefix + key)
+    return target(**checked)
+
+
+def _checked(value: Any, annotation: Any, name: str) -> Any:
+    if inspect.isclass(annotation) and isinstance(value, annotation):
+        return value
+    adapter: TypeAdapter[Any] = TypeAdapter(annotation, config=_CHECKS)
+    errors = []
+    for reading in (value, str(value)) if isinstance(value, int | float) else (value,):
+        try:  # a folder named 2024 arrives as a number
+            return adapter.validate_python(reading)
+        except ValidationError as error:
+            errors.append(error.errors()[0]["msg"])
+    raise OneClassError(f"{name}={value} won't do. {errors[0].replace('Input', 'It', 1)}.")
+
+
+def backbone_for(method: "Method", config: Config) -> "Backbone":
+    return method.own_backbone() or build(config["backbone"], "backbone")
+
+
+def choices(group: str) -> list[str]:
+    return sorted(path.stem for path in (FOLDER / group).glob("*.yaml"))
+
+
+def _load(group: str, name: str) -> DictConfig:
+    """One choice of a group, over the choices of that group which its `defaults` name."""
+    if name not in choices(group):
+        raise unknown(group, name, choices(group))
+    own = OmegaConf.load(FOLDER / group / f"{name}.yaml")
+    assert isinstance(own, DictConfig)
+    merged = OmegaConf.create()
+    for entry in own.pop("defaults", ["_self_"]):
+        base, _, key = entry.partition("@")
+        part = own if base == "_self_" else _load(group, base)
+        merged.merge_with({key: part} if key else part)
+    return merged
+
+
+def compose(method: str, backbone: str | None, settings: Mapping[str, Any]) -> Config:
+    """The config of a detector, as Hydra would compose it. It works inside a user's Hydra app."""
+    config = OmegaConf.load(FOLDER / "config.yaml")
+    assert isinstance(config, DictConfig)
+    del config["hydra"]
+    entries = (entry for entry in config.pop("defaults") if entry != "_self_")
+    default = {group: name for entry in entries for group, name in entry.items()}
+    config.method = _load("method", method)
+    config.backbone = _load("backbone", backbone or default["backbone"])
+    config.trainer = _load("trainer", default["trainer"])
+    for key, value in settings.items():
+        if key in _GROUPS or (isinstance(value, str) and "${" in value):
+            raise OneClassError(f"{key}={value} won't do. Give a plain value, as in method.k=3.")
+        OmegaConf.update(config, key, value)
+    return resolved(config)

@@ -1,0 +1,38 @@
+"""Fetching public datasets."""
+
+import hashlib
+import shutil
+import urllib.request
+from http.client import HTTPException
+from pathlib import Path
+
+from filelock import FileLock
+from tqdm import tqdm
+
+from oneclass import files
+from oneclass.errors import OneClassError, first_line
+
+
+def download(url: str, checksum: str, folder: Path) -> Path:
+    """Fetch `url` into `folder`, once among concurrent jobs. `checksum` is `<algorithm>:<hex>`."""
+    path = folder / url.rpartition("/")[2]
+    algorithm, expected = checksum.split(":")
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".download.lock"):
+        if path.exists():
+            return path
+        with files.atomic(path) as scratch, scratch.open("w+b") as file:
+            try:
+                with urllib.request.urlopen(url, timeout=30) as response:
+                    bar = tqdm.wrapattr(response, "read", total=response.length, desc=path.name)
+                    with bar as stream:
+                        shutil.copyfileobj(stream, file)
+            except (OSError, HTTPException) as error:
+                raise OneClassError(
+                    f"Could not download {url} ({first_line(error)}). Put the file into {folder} "
+                    "yourself, or name the folder that has it with dataset.root=DIR."
+                ) from error
+            file.seek(0)
+            if hashlib.file_digest(file, algorithm).hexdigest() != expected:
+                raise OneClassError(f"{url} arrived with the wrong checksum. Try again later.")
+    return path

@@ -1,0 +1,45 @@
+"""Errors that the user can put right. Commands print them without a traceback."""
+
+import difflib
+import errno
+from collections.abc import Iterable
+
+
+class OneClassError(Exception):
+    """Names the file or setting at fault, and the remedy."""
+
+
+class UnreadableImage(OneClassError):
+    """One image can't be used. The others are spared."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, reason)
+        self.name, self.reason = name, reason
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.reason}"
+
+
+def unknown(kind: str, name: str, choices: Iterable[str]) -> OneClassError:
+    choices = list(choices)
+    guess = "".join(f" Did you mean {c!r}?" for c in difflib.get_close_matches(name, choices, n=1))
+    listed = ", ".join(choices[:30]) + (", ..." if len(choices) > 30 else "")
+    return OneClassError(f"Unknown {kind} {name!r}.{guess} Choose from: {listed}.")
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of a library's error, for quoting in one of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+
+
+def explain(error: BaseException) -> str | None:
+    """The message for an error that the user can put right. None for a fault of ours."""
+    if isinstance(error, OneClassError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = "Free some space and run again." if full else "Check the path and its permissions."
+        return f"{error.filename or 'A file or folder'}: {error.strerror}. {remedy}"
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return "Out of memory. Use a smaller backbone, image size or batch size."
+    return None

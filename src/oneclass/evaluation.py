@@ -1,0 +1,102 @@
+"""A fitted model against a task's test images."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oneclass import distributed, images, metrics, protocols, scoring
+from oneclass.cache import Extracted
+from oneclass.features import Features
+from oneclass.fitting import Fitted
+from oneclass.levels import Levels
+from oneclass.models import Mixture, Model
+from oneclass.models.base import Details
+from oneclass.protocols import Task
+from oneclass.reporting import pictures
+from oneclass.results import TargetResult
+from oneclass.sources import Source
+
+_MASK_SIZE = 256
+_SHOWN = 8
+
+
+def assess(
+    task: Task, fitted: Fitted, test: Extracted, masks: Mapping[Source, Source], fingerprint: str
+) -> TargetResult:
+    everything = [*task.normal, *task.anomalous]
+    sources = [everything[row] for row in test.features.rows]
+    labels = torch.from_numpy(test.features.rows >= len(task.normal)).long()
+    anomalous = int(labels.sum())
+    protocols.require_both_kinds(task.target, len(labels) - anomalous, anomalous)
+
+    model = fitted.model
+    details = _score_each_once(model, test.features)
+    scores = {"score": details["score"]} | {k: v for k, v in details.items() if v.ndim == 1}
+    figures = metrics.summarise(scores["score"], labels)
+    figures |= {f"auroc_{k}": metrics.auroc(v, labels) for k, v in scores.items() if k != "score"}
+    if "heatmap" in details and any(source in masks for source in sources):
+        truth = torch.stack([_mask(masks.get(source)) for source in sources])
+        figures["pixel_auroc"] = metrics.pixel_auroc(details["heatmap"], truth)
+
+    result = TargetResult(
+        target=task.target,
+        fingerprint=fingerprint,
+        metrics=figures,
+        counts={
+            "train_images": fitted.images,
+            "normal_images": len(labels) - anomalous,
+            "anomalous_images": anomalous,
+        },
+        images=[source.name for source in sources],
+        labels=labels.tolist(),
+        scores={name: values.tolist() for name, values in scores.items()},
+        roc={name: metrics.ROC.of(values, labels).thinned() for name, values in scores.items()},
+        pictures=_extremes(scores["score"], sources, fitted.extractor.levels)
+        | _reconstructions(model, test.features, labels),
+        unreadable={error.name: error.reason for error in (*fitted.unreadable, *test.errors)},
+    )
+    if isinstance(model, Mixture):
+        alphas = np.linspace(0, 1, 11).tolist()
+        result.auroc_by_alpha = [[a, metrics.auroc(model.mix(details, a), labels)] for a in alphas]
+    return result
+
+
+def _score_each_once(model: Model, test: Features) -> Details:
+    """Under DDP the processes take consecutive shares, with no padding to even them out."""
+    share = np.array_split(np.arange(len(test)), distributed.world_size())[distributed.rank()]
+    own = scoring.evaluate(model, test.subset(share)) if len(share) else None
+    return scoring.concatenate([details for details in distributed.gather(own) if details])
+
+
+def _mask(source: Source | None) -> Tensor:
+    if source is None:
+        return torch.zeros(_MASK_SIZE, _MASK_SIZE, dtype=torch.bool)
+    grey = images.pixels(source, images.survey([source])[0], _MASK_SIZE, 1, "nearest")[..., 0]
+    return torch.from_numpy(grey > grey.max() / 2)  # masks come as 0/255 and as 0/1
+
+
+def _extremes(scores: Tensor, sources: Sequence[Source], levels: Levels) -> dict[str, object]:
+    order = scores.argsort(descending=True, stable=True).tolist()
+    ends = {"most": order[:_SHOWN], "least": order[::-1][:_SHOWN]}
+    return {
+        end: [[row, pictures.thumbnail(images.picture(sources[row], levels, 112))] for row in rows]
+        for end, rows in ends.items()
+    }
+
+
+@torch.no_grad()
+def _reconstructions(model: Model, test: Features, labels: Tensor) -> dict[str, object]:
+    """Evenly spaced normal and anomalous images, where the model can rebuild its input."""
+    if model.reads != ("pixels",):
+        return {}
+    kinds = [np.flatnonzero(labels.numpy() == label) for label in (0, 1)]
+    shown = [rows[np.unique(np.linspace(0, len(rows) - 1, _SHOWN).astype(int))] for rows in kinds]
+    (originals,) = scoring.inputs_for(model, test.subset(np.concatenate(shown)))
+    if (rebuilt := model.details(originals).get("reconstruction")) is None:
+        return {}
+    sizes = [len(rows) for rows in shown]
+    pairs = zip(originals.cpu().split(sizes), rebuilt.cpu().split(sizes), strict=True)
+    sheets = [pictures.above(top.numpy(), bottom.numpy()) for top, bottom in pairs]
+    return {"reconstructions": dict(zip(("normal", "anomalous"), sheets, strict=True))}

@@ -1,0 +1,167 @@
+"""A config to tasks to results."""
+
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from oneclass import config, distributed, evaluation, files, fitting, progress, protocols, results
+from oneclass.cache import FeatureCache
+from oneclass.datasets.base import ImageDataModule
+from oneclass.detector import Detector
+from oneclass.errors import unknown
+from oneclass.methods.base import Method
+from oneclass.protocols import Task
+from oneclass.reporting import pages, tables
+from oneclass.reporting.tracking import Tracker
+from oneclass.results import RunFolder, TargetResult
+from oneclass.training import TrainerSettings, Training
+
+
+@dataclass(frozen=True)
+class Job:
+    config: config.Config
+    names: dict[str, str]  # of the method, backbone and dataset chosen
+    folder: Path
+    group: str | None = None  # of its sweep
+
+
+def run(job: Job) -> None:
+    options = config.Options.of(job.config)
+    trainer = config.call(TrainerSettings, job.config["trainer"], "trainer.")
+    with RunFolder(job.folder).claimed(job.config, options.overwrite):
+        if trainer.processes > 1:
+            distributed.launch(_run, (job,), trainer.processes, trainer.device.type == "cuda")
+        else:
+            _run(job)
+
+
+def _run(job: Job) -> None:
+    _Experiment(job).run()
+
+
+class _Experiment:
+    def __init__(self, job: Job) -> None:
+        """The cheap checks come first, so that a mistake shows before any weights are loaded."""
+        self.job, self.folder = job, RunFolder(job.folder)
+        self.leads = distributed.rank() == 0
+        self.options = config.Options.of(job.config)
+        self.trainer = config.call(TrainerSettings, job.config["trainer"], "trainer.")
+        self.method: Method = config.build(job.config["method"], "method")
+        tracker = config.build(job.config["logger"], "logger")
+        self.tracker: Tracker = tracker if self.leads else Tracker()
+
+        self.data: ImageDataModule = config.build(
+            job.config["dataset"], "dataset", seed=self.options.seed
+        )
+        self.data.prepare_data()
+        self.data.setup("fit")
+        protocol = job.config["protocol"]["name"]
+        if protocol not in protocols.BY_NAME:
+            raise unknown("protocol", protocol, protocols.BY_NAME)
+        self.tasks = protocols.tasks(
+            protocols.BY_NAME[protocol], self.data, self.options.target_names
+        )
+        for task in self.tasks:
+            self.method.check_size(sum(map(len, task.train.values())))
+
+        backbone = config.backbone_for(self.method, job.config)
+        self.backbone = backbone.placed(self.trainer.device, self.options.precision)
+        self.cache = FeatureCache(self.options.cache_folder, self.options.cache_max_gb)
+        self.about = self._describe()
+
+    def _describe(self) -> dict[str, Any]:
+        """What `oneclass compare` and W&B know a run by."""
+        settings, names = results.settings_of(self.job.config), dict(self.job.names)
+        if self.method.own_backbone():
+            settings["backbone"], names["backbone"] = {}, "pixels"
+        remarks = (self.method.remark(len(task.train)) for task in self.tasks)
+        return names | {
+            "protocol": settings["protocol"]["name"],
+            "seed": self.options.seed,
+            "settings": settings,
+            "weights": self.backbone.digest,
+            "classes": self.data.census(),
+            "data": {},  # per target, a hash of its images
+            "remarks": list(dict.fromkeys(filter(None, remarks))),
+        }
+
+    def run(self) -> None:
+        about = self.about
+        title = f"{about['method']} on {about['dataset']} ({about['backbone']}, {about['protocol']}, seed {about['seed']})"
+        if self.leads:
+            progress.say("\n".join([title, *about["remarks"]]))
+        with self.tracker.session(about, self.job.folder, self.job.group, self.data.public):
+            done = [self._target(task, number) for number, task in enumerate(self.tasks, 1)]
+            self.cache.trim()
+            if not self.leads:
+                return
+            summary = results.summary_of(done, about)
+            if not self.folder.is_complete(summary):
+                self.folder.supersede()
+                self.folder.save_run(summary, done, pages.run_report(title, summary, done))
+                self.tracker.results(summary, done)
+        for name, reason in summary["unreadable"].items():
+            progress.say(f"Skipped {name}: {reason}")
+        if self.job.group is None:
+            print(tables.per_target(summary).render("text"))
+        print(f"Report: {self.job.folder / 'report.html'}", flush=True)
+
+    def _fingerprint(self, task: Task) -> str:
+        parts = [*task.train.values(), task.normal, task.anomalous]
+        parts.append(
+            [self.data.masks[image] for image in task.anomalous if image in self.data.masks]
+        )
+        with progress.bar("Reading", sum(map(len, parts))) as bar:
+            content = []
+            for part in parts:
+                content.append([(image.name, image.digest) for image in part])
+                bar.update(len(part))
+        self.about["data"][task.target] = data = files.fingerprint(content)
+        return files.fingerprint([self.about["settings"], self.about["weights"], task.target, data])
+
+    def _target(self, task: Task, number: int) -> TargetResult:
+        fingerprint = self._fingerprint(task)
+        result = self.folder.finished(task.target, fingerprint)
+        if self.options.save_detectors and not self.folder.detector(task.target).exists():
+            result = None
+        label = f"[{number}/{len(self.tasks)}] {task.target}"
+        if all(distributed.gather(result is not None)):
+            assert result
+            label += " (already done)"
+        else:
+            if self.leads:
+                self.folder.supersede()
+            result = self._fit_and_test(task, fingerprint, label)
+            if self.leads:
+                self.folder.save_target(result)
+        if self.leads:
+            progress.say(f"{label}: AUROC {result.metrics['auroc']:.4f}")
+        return result
+
+    def _fit_and_test(self, task: Task, fingerprint: str, label: str) -> TargetResult:
+        training = Training(
+            self.trainer,
+            self.backbone,
+            self.options.seed,
+            checkpoint=self.folder.checkpoint(fingerprint),
+            report_loss=partial(self.tracker.loss, task.target),
+            description=label,
+        )
+        rate = self.options.false_alarm_rate if self.options.save_detectors else None
+        start, before = time.perf_counter(), self.cache.seconds
+        fitted = fitting.fit(self.method, task.train, training, self.cache, rate)
+        fit_seconds = time.perf_counter() - start - (self.cache.seconds - before)
+        if rate and self.leads:
+            Detector.of(fitted, self.about["method"]).save(self.folder.detector(task.target))
+        test = self.cache.get(fitted.extractor, [*task.normal, *task.anomalous], self.method.reads)
+        start = time.perf_counter()
+        result = evaluation.assess(task, fitted, test, self.data.masks, fingerprint)
+        result.counts |= training.tally
+        result.seconds = {
+            "features": self.cache.seconds - before,
+            "fit": fit_seconds,
+            "score": time.perf_counter() - start,
+        }
+        return result

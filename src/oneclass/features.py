@@ -1,0 +1,114 @@
+"""A backbone's outputs for a list of images."""
+
+import itertools
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oneclass import images
+from oneclass.backbones import Backbone
+from oneclass.errors import UnreadableImage
+from oneclass.levels import Levels
+from oneclass.sources import ArrayImage, Source
+
+T = TypeVar("T")
+Row = dict[str, np.ndarray]  # one image's outputs by name
+Pixels = np.ndarray | UnreadableImage
+
+
+@dataclass(frozen=True)
+class Features:
+    """Named arrays with one row per image. They may be mapped from disk; subsets copy nothing."""
+
+    arrays: dict[str, np.ndarray]
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, **arrays: np.ndarray) -> "Features":
+        return cls(arrays, np.arange(len(next(iter(arrays.values())))))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, name: str) -> Tensor:
+        return torch.from_numpy(self.arrays[name][self.rows])
+
+    def subset(self, which: np.ndarray | slice) -> "Features":
+        return replace(self, rows=self.rows[which])
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self.arrays[name].shape[1:]
+
+    def batches(self, size: int) -> Iterator["Features"]:
+        return (self.subset(slice(start, start + size)) for start in range(0, len(self), size))
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    items = iter(items)
+    while batch := list(itertools.islice(items, size)):
+        yield batch
+
+
+@dataclass(frozen=True)
+class Extractor:
+    """Decodes images and runs them through a backbone."""
+
+    backbone: Backbone
+    levels: Levels
+
+    @classmethod
+    def suited_to(cls, training: Sequence[Source], backbone: Backbone) -> "Extractor":
+        levels, channels = images.survey(training)
+        return cls(backbone.with_channels(channels), levels)
+
+    def pixels(self, source: Source) -> Pixels:
+        spec = self.backbone.spec
+        assert spec.channels is not None
+        try:
+            return images.pixels(
+                source, self.levels, spec.image_size, spec.channels, spec.interpolation
+            )
+        except UnreadableImage as error:
+            return error
+
+    def decoded(self, sources: Iterable[Source]) -> Iterator[tuple[list[Source], list[Pixels]]]:
+        """Batch by batch. Threads decode the next batch while the caller works on this one."""
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            ahead: deque[tuple[list[Source], Iterator[Pixels]]] = deque()
+            for batch in batched(sources, self.backbone.batch_size):
+                # Handing a small array to a thread costs more than resizing it.
+                small = isinstance(batch[0], ArrayImage) and batch[0].array.size < 2**16
+                ahead.append((batch, (map if small else pool.map)(self.pixels, batch)))
+                if len(ahead) > 1:
+                    batch, decoded = ahead.popleft()
+                    yield batch, list(decoded)
+            for batch, decoded in ahead:
+                yield batch, list(decoded)
+
+    def as_input(self, decoded: Sequence[np.ndarray]) -> Tensor:
+        stacked = torch.from_numpy(np.stack(decoded)).to(self.backbone.device)
+        return stacked.permute(0, 3, 1, 2) / 255
+
+    def rows(
+        self, sources: Iterable[Source], outputs: Collection[str]
+    ) -> Iterator[Row | UnreadableImage]:
+        for _, decoded in self.decoded(sources):
+            good = [item for item in decoded if isinstance(item, np.ndarray)]
+            computed = self._compute(good, outputs) if good else iter(())
+            for item in decoded:
+                yield item if isinstance(item, UnreadableImage) else next(computed)
+
+    def _compute(self, decoded: list[np.ndarray], outputs: Collection[str]) -> Iterator[Row]:
+        # Kernels round differently by batch size. Full batches keep an image's features the same
+        # to the last bit, whichever others were missing from the cache.
+        filler = decoded[:1] * (self.backbone.batch_size - len(decoded))
+        with torch.no_grad():
+            found = self.backbone(self.as_input(decoded + filler), outputs)
+        arrays = {name: value.cpu().contiguous().numpy() for name, value in found.items()}
+        return ({name: arrays[name][i] for name in outputs} for i in range(len(decoded)))

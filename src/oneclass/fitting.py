@@ -1,0 +1,155 @@
+"""From training images to a model, with honest scores for normal images where they are needed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from oneclass import calibration, config, progress, scoring
+from oneclass.cache import FeatureCache
+from oneclass.calibration import Calibration
+from oneclass.errors import OneClassError, UnreadableImage
+from oneclass.features import Extractor, Features
+from oneclass.methods.base import Method
+from oneclass.models import Joined, Model
+from oneclass.models.base import Details
+from oneclass.sources import Source
+from oneclass.training import TrainerSettings, Training
+
+MIN_IMAGES = 5
+_FOLDS = 10
+_MAX_HELD_OUT = 1000
+
+
+@dataclass
+class Fitted:
+    model: Model
+    extractor: Extractor
+    images: int
+    unreadable: list[UnreadableImage]
+    # The rest only where a threshold was asked for.
+    calibration: Calibration | None = None
+    heat_range: tuple[float, float] | None = None
+    ranking: Sequence[tuple[str, float]] = ()  # training images, the least typical first
+
+
+def fit(
+    method: Method,
+    classes: Mapping[str, Sequence[Source]],
+    training: Training,
+    cache: FeatureCache,
+    false_alarm_rate: float | None,
+) -> Fitted:
+    sources = [source for images in classes.values() for source in images]
+    method.check_size(len(sources))
+    extractor = Extractor.suited_to(sources, training.backbone)
+    thumbnails = ["thumbnail"] if false_alarm_rate else []
+    found = cache.get(extractor, sources, [*method.reads, *thumbnails])
+    labels = np.repeat(np.arange(len(classes)), [len(images) for images in classes.values()])
+    train = replace(found.features, arrays=found.features.arrays | {"label": labels})
+    if false_alarm_rate and len(train):
+        train = train.subset(calibration.distinct(train["thumbnail"]))
+    # Copies stay on one side of every split, and count once.
+    groups = np.arange(len(train))
+    if false_alarm_rate and len(train):
+        groups = calibration.copy_groups(train["thumbnail"])
+    holds_out = bool(false_alarm_rate) or method.standardises
+    _require(MIN_IMAGES if false_alarm_rate else 2, len(set(groups)), len(sources), found.errors)
+
+    fitted = Fitted(Model(), extractor, len(train), found.errors)
+    if not holds_out:
+        fitted.model = method.fitted(train, training)
+        return fitted
+    split = _cross_fit if method.closed_form else _hold_out
+    model, held, details = split(method, train, groups, training, false_alarm_rate)
+    fitted.model = model
+    once = torch.from_numpy(groups[held] == held)
+    if isinstance(model, Joined) and method.standardises:
+        model.standardise_on({name: values[once] for name, values in details.items()})
+        details |= model.join(details)
+    if false_alarm_rate:
+        if not details["score"].isfinite().all():
+            raise OneClassError("Some training images scored NaN. Lower method.lr.")
+        fitted.calibration = Calibration(
+            details["score"][once].sort().values.numpy(), false_alarm_rate
+        )
+        fitted.heat_range = _heat_range(details)
+        fitted.ranking = _ranking(model, train, held, details, sources)
+    return fitted
+
+
+def fit_calibrated(composed: config.Config, classes: Mapping[str, Sequence[Source]]) -> Fitted:
+    """Fit a detector's parts from a config alone."""
+    options = config.Options.of(composed)
+    settings = config.call(TrainerSettings, composed["trainer"], "trainer.")
+    method: Method = config.build(composed["method"], "method")
+    given = sum(map(len, classes.values()))
+    _require(MIN_IMAGES, given, given, [])
+    method.check_size(given)
+    if remark := method.remark(len(classes)):
+        progress.say(remark)
+    backbone = config.backbone_for(method, composed).placed(settings.device, options.precision)
+    cache = FeatureCache(options.cache_folder, options.cache_max_gb)
+    training = Training(settings, backbone, options.seed)
+    fitted = fit(method, classes, training, cache, options.false_alarm_rate)
+    cache.trim()
+    return fitted
+
+
+def _require(needed: int, distinct: int, given: int, errors: list[UnreadableImage]) -> None:
+    if distinct < needed:
+        example = f" Unreadable, for one: {errors[0]}." if errors else ""
+        raise OneClassError(
+            f"Fitting needs at least {needed} different, readable images, and found {distinct} "
+            f"among {given}. Add more.{example}"
+        )
+
+
+def _shuffled(groups: np.ndarray, seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).permutation(np.unique(groups))
+
+
+def _cross_fit(
+    method: Method, train: Features, groups: np.ndarray, training: Training, rate: float | None
+) -> tuple[Model, np.ndarray, Details]:
+    """Each image is scored by a model that did not see it, and the last model sees them all."""
+    order = _shuffled(groups, training.seed)
+    rows, scored = [], []
+    for fold in np.array_split(order, min(_FOLDS, len(order))):
+        held = np.isin(groups, fold)
+        model = method.fitted(train.subset(~held), training)
+        rows.append(np.flatnonzero(held))
+        scored.append(scoring.evaluate(model, train.subset(held), "Calibrating"))
+    return method.fitted(train, training), np.concatenate(rows), scoring.concatenate(scored)
+
+
+def _hold_out(
+    method: Method, train: Features, groups: np.ndarray, training: Training, rate: float | None
+) -> tuple[Model, np.ndarray, Details]:
+    """A fifth of the images, or as many as the rate needs, but never more than half."""
+    order = _shuffled(groups, training.seed)
+    needed = calibration.images_needed(rate) if rate else 2
+    count = min(max(min(len(order) // 5, _MAX_HELD_OUT), needed), len(order) // 2)
+    held = np.isin(groups, order[:count])
+    model = method.fitted(train.subset(~held), training)
+    return model, np.flatnonzero(held), scoring.evaluate(model, train.subset(held), "Calibrating")
+
+
+def _heat_range(held_out: Details) -> tuple[float, float] | None:
+    """Clear up to a typical normal image's worst patch. Hottest well past nearly all of them."""
+    if "heatmap" not in held_out:
+        return None
+    peaks = held_out["heatmap"].flatten(1).amax(1).numpy()
+    low, high = np.quantile(peaks, [0.5, 0.9])
+    return float(0.8 * low), float(1.5 * high + 1e-6)
+
+
+def _ranking(
+    model: Model, train: Features, held: np.ndarray, held_out: Details, sources: Sequence[Source]
+) -> list[tuple[str, float]]:
+    scores = np.empty(len(train))
+    scores[held] = held_out["score"].numpy()
+    if len(rest := np.setdiff1d(np.arange(len(train)), held)):
+        scores[rest] = scoring.evaluate(model, train.subset(rest), "Checking")["score"].numpy()
+    return [(sources[train.rows[i]].name, float(scores[i])) for i in np.argsort(-scores)]

@@ -1,0 +1,203 @@
+"""Sources to pixels: the only place that decodes."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import tifffile
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from oneclass.errors import UnreadableImage, first_line
+from oneclass.levels import Levels
+from oneclass.sources import ArrayImage, FileImage, Glyph, PillowImage, Source
+
+MAX_PIXELS = 120_000_000
+GLYPH_SIZE = 96
+_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF")
+_ORIENTATION = 0x0112  # the EXIF tag
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_FONT_LOCK = threading.Lock()  # a FreeType face is not safe to share between threads
+
+# An 8-bit picture, perhaps not decoded yet, or the values of a deeper one and its orientation.
+Opened = Image.Image | tuple[np.ndarray, int]
+
+
+def picture(source: Source, levels: Levels, at_least: int) -> Image.Image:
+    """The upright, opaque, 8-bit picture. A large JPEG may come reduced, to `at_least` pixels."""
+    box = source.box if isinstance(source, FileImage) else None
+    with _opened(source) as opened:
+        if isinstance(opened, Image.Image):
+            if isinstance(source, FileImage) and not box:
+                opened.draft(None, (at_least, at_least))
+            image = ImageOps.exif_transpose(opened)
+        else:
+            array, orientation = opened
+            image = Image.fromarray(levels.to_bytes(array))
+            image = image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+        if box:
+            left, top, right, bottom = box
+            right, bottom = min(right, image.width), min(bottom, image.height)
+            if right <= max(left, 0) or bottom <= max(top, 0):
+                raise ValueError(f"its box {box} lies outside the image; correct the annotation")
+            image = image.crop((max(left, 0), max(top, 0), right, bottom))
+        if image.has_transparency_data:
+            paper = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(paper, image.convert("RGBA"))
+        return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def pixels(
+    source: Source, levels: Levels, size: int, channels: int, interpolation: str
+) -> np.ndarray:
+    """The whole picture, never cropped, as (size, size, channels) bytes."""
+    image = picture(source, levels, at_least=2 * size)
+    image = image.resize((size, size), Image.Resampling[interpolation.upper()])
+    return np.asarray(image.convert("L" if channels == 1 else "RGB")).reshape(size, size, channels)
+
+
+def survey(sources: Sequence[Source]) -> tuple[Levels, int]:
+    """The levels and the number of channels that suit these training images."""
+    channels = 1
+
+    def deep_arrays(sources: Iterable[Source]) -> Iterator[np.ndarray]:
+        nonlocal channels
+        for source in sources:
+            # Unreadable images are reported when their features are computed.
+            with suppress(UnreadableImage), _opened(source) as opened:
+                if isinstance(opened, Image.Image):
+                    grey = opened.mode in ("1", "L", "LA")
+                else:
+                    grey = opened[0].ndim == 2
+                    yield opened[0]
+                channels = channels if grey else 3
+
+    # Files can differ one from the next. A dataset's arrays or glyphs are all of one kind.
+    kinds = {_kind(source): source for source in sources}
+    return Levels.of(deep_arrays(kinds.values())), channels
+
+
+def _kind(source: Source) -> object:
+    if isinstance(source, ArrayImage) and source.array.dtype == np.uint8:
+        return source.array.shape
+    return Glyph if isinstance(source, Glyph) else source
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[Opened]:
+    try:
+        match source:
+            case FileImage():
+                with _open_file(source.path) as opened:
+                    yield opened
+            case ArrayImage():
+                yield _from_array(source.array)
+            case PillowImage():
+                yield _from_pillow(source.image)
+            case Glyph():
+                yield _draw(source)
+    except Image.UnidentifiedImageError:
+        reason = "not an image in a supported format; save it as PNG, JPEG or TIFF"
+        raise UnreadableImage(source.name, reason) from None
+    except Image.DecompressionBombError:
+        raise UnreadableImage(source.name, _TOO_LARGE) from None
+    except Exception as error:  # decoders raise many kinds on damaged files
+        raise UnreadableImage(source.name, first_line(error)) from error
+
+
+_TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels; shrink it or cut it into tiles"
+
+
+def _check_extent(width: int, height: int, pages: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise ValueError(_TOO_LARGE)
+    if pages > 1:
+        raise ValueError("a stack of pages or frames; save each as a file of its own")
+
+
+@contextmanager
+def _open_file(path: str) -> Iterator[Opened]:
+    """Pillow cuts colour of more than 8 bits down to 8, so those files go to other decoders."""
+    if not os.path.isfile(path):
+        raise ValueError("no such file; check the path")
+    with open(path, "rb") as file:
+        head = file.read(26)
+        if not head:
+            raise ValueError("the file is empty")
+        if head[:4] in (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+") and (deep := _deep_tiff(path)):
+            yield deep
+            return
+        with Image.open(file, formats=_FORMATS) as image:
+            # Further frames of a TIFF or of a phone's JPEG (MPO) are previews.
+            stack = image.format not in ("TIFF", "MPO") and getattr(image, "is_animated", False)
+            _check_extent(*image.size, pages=2 if stack else 1)
+            if image.format == "PNG" and head[24] == 16 and image.mode in ("RGB", "RGBA", "LA"):
+                array = imagecodecs.png_decode(Path(path).read_bytes())
+                yield _from_array(array, image.getexif().get(_ORIENTATION, 1))
+            else:
+                yield _from_pillow(image)
+
+
+def _deep_tiff(path: str) -> Opened | None:
+    with tifffile.TiffFile(path) as tiff:
+        page = tiff.pages.first
+        pages = sum(not other.aspage().is_reduced for other in tiff.pages[:8])
+        _check_extent(page.imagewidth, page.imagelength, max(pages, page.imagedepth))
+        if page.dtype is None or page.dtype.itemsize == 1:
+            return None
+        grey_or_rgb = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
+        if page.photometric not in grey_or_rgb or page.samplesperpixel > 4:
+            raise ValueError("more than 8 bits deep and neither grey nor RGB; save it as one")
+        array = np.moveaxis(page.asarray(), 0, 2) if page.axes == "SYX" else page.asarray()
+        return _from_array(array, int(page.tags.valueof(_ORIENTATION, 1)))
+
+
+def _from_pillow(image: Image.Image) -> Opened:
+    if image.mode == "F" or image.mode.startswith("I"):
+        return _from_array(np.asarray(image), image.getexif().get(_ORIENTATION, 1))
+    return image
+
+
+def _from_array(array: np.ndarray, orientation: int = 1) -> Opened:
+    _check_extent(array.shape[1], array.shape[0], pages=1)
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if array.dtype.kind == "b" or array.dtype == np.uint8:
+        return Image.fromarray(array)
+    if array.dtype == np.int64 and 0 <= array.min() <= array.max() <= 255:
+        return Image.fromarray(array.astype(np.uint8))  # bytes that NumPy widened: no camera's type
+    if not np.isfinite(array).all():
+        raise ValueError("some pixels are NaN or infinite; repair or replace the image")
+    if array.ndim == 3 and array.shape[2] in (2, 4):
+        # Alpha has a scale of its own, which says nothing about the levels of the colours.
+        colours, alpha = array[..., :-1], array[..., -1:]
+        array = np.where(alpha > alpha.max() / 2, colours, colours.max())
+        return _from_array(array, orientation)
+    return array, orientation
+
+
+@lru_cache(maxsize=8)
+def _font(path: str, digest: str) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(path, GLYPH_SIZE * 3 // 4, layout_engine=ImageFont.Layout.BASIC)
+
+
+def _draw(glyph: Glyph) -> Image.Image:
+    image = Image.new("L", (GLYPH_SIZE, GLYPH_SIZE), "white")
+    with _FONT_LOCK:
+        font = _font(glyph.font.path, glyph.font.digest)
+        left, top, right, bottom = font.getbbox(glyph.character)
+        corner = (GLYPH_SIZE - left - right) / 2, (GLYPH_SIZE - top - bottom) / 2
+        ImageDraw.Draw(image).text(corner, glyph.character, fill="black", font=font)
+    return image

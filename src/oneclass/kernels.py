@@ -1,0 +1,142 @@
+"""Faster float32 matrix products and convolutions for CPUs. The mathematics is unchanged."""
+
+from functools import cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and (
+    torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+)
+# Where Toom-Cook evaluates its polynomials. Small values and their inverses round least.
+_POINTS = (0, 1, -1, 2, -1 / 2, 1 / 2, -2, 4 / 3, -3 / 4)
+
+
+def applies(x: Tensor) -> bool:
+    """GPUs, bfloat16 and exported graphs are better served by the stock operators."""
+    stock = torch.is_autocast_enabled("cpu") or torch.compiler.is_exporting()
+    return not stock and x.device.type == "cpu" and x.dtype == torch.float32
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        for_x, for_weight, for_bias = ctx.needs_input_grad
+        rows = grad.flatten(0, -2)
+        return (
+            _product(grad, weight.T) if for_x else None,
+            _product(rows.T.contiguous(), x.flatten(0, -2).T) if for_weight else None,
+            rows.sum(0) if for_bias else None,
+        )
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear` through oneDNN. PyTorch's default, MKL, is half as fast on AMD processors."""
+    if _HAS_ONEDNN and applies(x):
+        return _Linear.apply(x, weight, bias)
+    return F.linear(x, weight, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+@cache
+def _transforms(tile: int, kernel: int, stride: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Matrices A, G, B such that A @ ((G @ w) * (B @ x)) is `tile` outputs of a 1-D convolution.
+
+    A strided convolution is a sum of plain ones, each over every `stride`-th tap and input.
+    """
+
+    def powers(points: int, degree: int) -> Tensor:
+        finite = [[p**i for i in range(degree)] for p in _POINTS[: points - 1]]
+        return torch.tensor([*finite, [0] * (degree - 1) + [1]], dtype=torch.float64)
+
+    with torch.inference_mode(False):  # these outlive the call, and training may use them next
+        taps = torch.eye(kernel, dtype=torch.float64)
+        inputs = torch.eye((tile - 1) * stride + kernel, dtype=torch.float64)
+        a, g, b = [], [], []
+        for phase in range(stride):
+            size = len(taps[phase::stride])
+            points = tile + size - 1
+            a.append(powers(points, tile).T)
+            g.append(powers(points, size) @ taps[phase::stride])
+            b.append(powers(points, points).inverse().T @ inputs[phase::stride])
+        return torch.cat(a, 1).float(), torch.cat(g).float(), torch.cat(b).float()
+
+
+def _along_both_axes(matrix: Tensor, x: Tensor) -> Tensor:
+    """Apply `matrix` to each of the first two axes of `x`."""
+    out, size = matrix.shape
+    half = (matrix @ x.reshape(size, -1)).view(out, size, -1)
+    return torch.bmm(matrix.expand(out, -1, -1), half).view(out, out, *x.shape[2:])
+
+
+def winograd_weights(weight: Tensor, tile: int, stride: int = 1) -> Tensor:
+    """Transform a (kernel, kernel, in, out) weight for `winograd_conv`."""
+    return _along_both_axes(_transforms(tile, len(weight), stride)[1], weight)
+
+
+def winograd_conv(x: Tensor, weights: Tensor, tile: int, kernel: int, stride: int = 1) -> Tensor:
+    """An unpadded convolution of a square (height, width, batch, channels) map.
+
+    It takes a quarter of the multiplications for a 3×3 kernel in tiles of 4, and an eighth for
+    CapsNet's 9×9 at stride 2 in tiles of 6 (Lavin and Gray, 2016).
+    """
+    a, _, b = _transforms(tile, kernel, stride)
+    size = (len(x) - kernel) // stride + 1
+    tiles, span, step = -(-size // tile), len(b), tile * stride
+    batch, channels = x.shape[2:]
+    if extra := (tiles - 1) * step + span - len(x):
+        x = F.pad(x, (0, 0, 0, 0, 0, extra, 0, extra))
+    if tiles > 1:
+        x = x.unfold(0, span, step).unfold(1, span, step).permute(4, 5, 0, 1, 2, 3)
+    products = torch.bmm(_along_both_axes(b, x).view(span**2, -1, channels), weights.flatten(0, 1))
+    y = _along_both_axes(a, products.view(span, span, tiles, tiles, batch, -1))
+    return y.permute(2, 0, 3, 1, 4, 5).reshape(tiles * tile, tiles * tile, batch, -1)[:size, :size]
+
+
+class FrozenConv3x3(nn.Conv2d):
+    """A padded 3×3 convolution whose weights never change, so they are transformed once."""
+
+    transformed: Tensor | None = None
+
+    @staticmethod
+    def suits(conv: nn.Conv2d) -> bool:
+        shape = (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups)
+        plain = shape == ((3, 3), (1, 1), (1, 1), (1, 1), 1) and conv.padding_mode == "zeros"
+        return plain and conv.in_channels >= 128  # narrower, the transforms eat the gain
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not applies(x) or x.shape[2] != x.shape[3]:
+            return super().forward(x)
+        if self.transformed is None:
+            self.transformed = winograd_weights(self.weight.permute(2, 3, 1, 0), tile=4)
+        pieces = []
+        for piece in x.split(max(1, 2**20 // x[0].numel())):  # to stay within the CPU's cache
+            padded = F.pad(piece.permute(2, 3, 0, 1), (0, 0, 0, 0, 1, 1, 1, 1))
+            pieces.append(winograd_conv(padded, self.transformed, 4, 3).permute(2, 0, 1, 3))
+        y = torch.cat(pieces)
+        return (y if self.bias is None else y.add_(self.bias)).permute(0, 3, 1, 2)
+
+
+def accelerate(frozen: nn.Module) -> None:
+    """Switch a frozen network's layers to these kernels. Its state dict is unchanged."""
+    for layer in frozen.modules():
+        if type(layer) is nn.Linear:
+            layer.__class__ = Linear
+        elif type(layer) is nn.Conv2d and FrozenConv3x3.suits(layer):
+            layer.__class__ = FrozenConv3x3

@@ -1,0 +1,55 @@
+"""Which values of a 16-bit or floating-point image are black and white."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+Span = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Fixed once from the training images. Per image, a frame with failed lighting would pass."""
+
+    integer: Span = (0, 65535)
+    real: Span = (0, 1)
+
+    @classmethod
+    def of(cls, arrays: Iterable[np.ndarray]) -> "Levels":
+        """The usual range, of 1.0 or of 8, 10, 12... bits, that holds these deep images."""
+        extremes: dict[bool, list[Span]] = {False: [], True: []}
+        for array in arrays:
+            low, high = float(array.min()), float(array.max())
+            if array.dtype.kind == "u" and high > 0 and not (array % np.uint16(257)).any():
+                high = max(high, 65535)  # 8 bits stretched to 16, however dark
+            extremes[array.dtype.kind == "f"].append((low, high))
+        return cls(
+            _span(extremes[False], whites=[], slack=1) if extremes[False] else cls.integer,
+            _span(extremes[True], whites=[1], slack=1.25) if extremes[True] else cls.real,
+        )
+
+    def to_bytes(self, array: np.ndarray) -> np.ndarray:
+        black, white = self.real if array.dtype.kind == "f" else self.integer
+        low, high, width = float(array.min()), float(array.max()), white - black
+        # A highlight may overshoot and is clipped. Far outside, the image is on another scale.
+        if low < black - width / 2 or high > white + width:
+            raise ValueError(
+                f"its values run from {low:g} to {high:g}, but black is {black:g} and white is "
+                f"{white:g} here; save it on the training images' scale"
+            )
+        scaled = (array.astype(np.float32) - black) * (255 / width)
+        return scaled.round().clip(0, 255).astype(np.uint8)
+
+
+def _span(extremes: list[Span], whites: list[int], slack: float) -> Span:
+    lows, highs = np.array(extremes).T
+    low, high = _bulk(-lows), _bulk(highs)
+    whites = whites + [2**bits - 1 for bits in range(8, 33, 2)]
+    white = next((w for w in whites if max(low, high) <= w * slack), max(low, high))
+    return (-white if low > white / 20 else 0, white)
+
+
+def _bulk(peaks: np.ndarray) -> float:
+    """The highest peak but for the top twentieth: one stray file must not darken all the rest."""
+    return float(np.quantile(peaks, 0.95, method="higher"))

@@ -1,0 +1,21 @@
+"""Plain `nn.Module`s whose forward gives scores. A larger score is more anomalous."""
+
+# Importing a model's module makes its name known to `rebuild`.
+from oneclass.models import autoencoders, capsnet, gan, neighbours, occnn, shallow, tail, tsne_map
+from oneclass.models.base import Joined, Mixture, Model, describe, rebuild
+
+__all__ = [
+    "Joined",
+    "Mixture",
+    "Model",
+    "autoencoders",
+    "capsnet",
+    "describe",
+    "gan",
+    "neighbours",
+    "occnn",
+    "rebuild",
+    "shallow",
+    "tail",
+    "tsne_map",
+]

@@ -1,0 +1,110 @@
+"""Sabour's capsule network (2017), scored as by Li et al. (2020)."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from oneclass import hardware, kernels
+from oneclass.models.base import Details, Mixture
+from oneclass.models.coders import normalised_error
+
+Score = Literal["pp", "re", "pp_re"]
+KERNEL, WIDTH, PRIMARY_DIM, CLASS_DIM = 9, 256, 8, 16
+SMALLEST_IMAGE = 2 * KERNEL - 1
+
+
+def squash(s: Tensor, dim: int) -> Tensor:
+    squared = s.square().sum(dim, keepdim=True)
+    return s * (squared / (1 + squared) / (squared + 1e-12).sqrt())
+
+
+class CapsNet(Mixture):
+    """`pp` is 1 − the longest capsule's length, and `re` is ‖x − x′‖²/‖x‖."""
+
+    reads = ("pixels",)
+    parts = ("pp", "re")
+    batch_size = 64
+    classes: int
+    rounds: int
+    score: Score
+
+    def __init__(
+        self, channels: int, size: int, classes: int, rounds: int, score: Score, alpha: float
+    ) -> None:
+        super().__init__(
+            channels=channels, size=size, classes=classes, rounds=rounds, score=score, alpha=alpha
+        )
+        self.grid = (size - SMALLEST_IMAGE) // 2 + 1
+        capsules = self.grid**2 * WIDTH // PRIMARY_DIM
+        self.conv = nn.Conv2d(channels, WIDTH, KERNEL)
+        # Stored as (kernel, kernel, in, out), the order in which the fast convolution reads it.
+        primary = nn.Conv2d(WIDTH, WIDTH, KERNEL)
+        self.primary_weight = nn.Parameter(primary.weight.detach().permute(2, 3, 1, 0).contiguous())
+        self.primary_bias = primary.bias
+        self.W = nn.Parameter(0.01 * torch.randn(classes, CLASS_DIM, PRIMARY_DIM, capsules))
+        self.decoder = nn.Sequential(
+            kernels.Linear(classes * CLASS_DIM, 512),
+            nn.ReLU(),
+            kernels.Linear(512, 1024),
+            nn.ReLU(),
+            kernels.Linear(1024, channels * size * size),
+            nn.Sigmoid(),
+            nn.Unflatten(1, (channels, size, size)),
+        )
+
+    def primary_capsules(self, x: Tensor) -> Tensor:
+        """(batch, 8, capsules). The long axis comes last, where elementwise work is fastest."""
+        used = 2 * (self.grid - 1) + SMALLEST_IMAGE  # the stride never reaches an odd last row
+        x = x[:, :, :used, :used]
+        maps = self._by_winograd(x) if kernels.applies(x) else self._by_convolution(x)
+        return squash(maps.reshape(x.shape[0], PRIMARY_DIM, -1), dim=1)
+
+    def _by_winograd(self, x: Tensor) -> Tensor:
+        windows = x.unfold(2, KERNEL, 1).unfold(3, KERNEL, 1).permute(2, 3, 0, 1, 4, 5).flatten(3)
+        hidden = kernels.linear(windows.contiguous(), self.conv.weight.flatten(1), self.conv.bias)
+        tile = -(-self.grid // -(-self.grid // 6))  # as even as can be, and at most 6
+        weights = kernels.winograd_weights(self.primary_weight, tile, stride=2)
+        maps = kernels.winograd_conv(hidden.relu_(), weights, tile, KERNEL, stride=2)
+        return (maps + self.primary_bias).permute(2, 3, 0, 1)
+
+    def _by_convolution(self, x: Tensor) -> Tensor:
+        low = self.training and x.is_cuda and hardware.uses_bfloat16(x.device)
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=low):
+            hidden = self.conv(x).relu().contiguous(memory_format=torch.channels_last)
+            weight = self.primary_weight.permute(3, 2, 0, 1)
+            return F.conv2d(hidden, weight, self.primary_bias, stride=2).to(x.dtype)
+
+    def capsules(self, x: Tensor) -> Tensor:
+        """(batch, classes, 16), by dynamic routing. The votes W·u are never built.
+
+        Σᵢ cᵢⱼ Wᵢⱼ uᵢ weighs the inputs first, and the agreement vⱼ·Wᵢⱼuᵢ is uᵢ·(Wᵢⱼᵀ vⱼ).
+        """
+        u = self.primary_capsules(x)
+        W = self.W.flatten(2)
+        uniform = kernels.linear(u.flatten(1), W.flatten(0, 1)) / self.classes
+        v = squash(uniform.unflatten(1, (self.classes, CLASS_DIM)).transpose(0, 1), dim=2)
+        # The logits are linear in v, so adding up the v's of all rounds adds up the logits.
+        total = v
+        for _ in range(self.rounds - 1):
+            logits = ((total @ W).unflatten(2, u.shape[1:]) * u).sum(2, keepdim=True)
+            v = squash((logits.softmax(0) * u).flatten(2) @ W.mT, dim=2)
+            total = total + v
+        return v.transpose(0, 1)
+
+    def decode(self, capsules: Tensor, chosen: Tensor) -> Tensor:
+        mask = chosen[:, None] == torch.arange(self.classes, device=chosen.device)
+        return self.decoder((capsules * mask[..., None]).flatten(1))
+
+    def measure(self, *inputs: Tensor) -> Details:
+        (x,) = inputs
+        capsules = self.capsules(x)
+        longest, chosen = capsules.norm(dim=2).max(1)
+        rebuilt = self.decode(capsules, chosen)
+        return {"pp": 1 - longest, "re": normalised_error(x, rebuilt), "reconstruction": rebuilt}
+
+    def join(self, measured: Mapping[str, Tensor]) -> Details:
+        joined = {"pp_re": self.mix(measured, self.alpha)}
+        return joined | {"score": {**measured, **joined}[self.score]}

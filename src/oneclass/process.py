@@ -1,0 +1,40 @@
+"""Settings of the whole process. The commands apply them; the Python API leaves its host alone."""
+
+import ctypes
+import gc
+import logging
+import multiprocessing
+import os
+import platform
+import threading
+import warnings
+from functools import cache
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+@cache
+def prepare() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        # By default each large tensor is mapped afresh and unmapped when freed, so every step
+        # pays again for faulting its pages in. Keep freed memory, and use it again.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    # Importing torch makes a million objects, and the collector would walk them over and over.
+    gc.set_threshold(50_000, 20, 20)
+    # We report damaged and oversized images ourselves, by name.
+    warnings.filterwarnings("ignore", module="PIL")
+    for name in ("tifffile", "fontTools", "huggingface_hub", "timm"):
+        logging.getLogger(name).setLevel(logging.CRITICAL if name == "tifffile" else logging.ERROR)
+
+
+def exit_with_parent() -> None:
+    """For a worker: after `kill -9` of the command, don't train on and hold its folder."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

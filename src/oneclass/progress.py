@@ -1,0 +1,17 @@
+"""Progress bars and remarks. Both go to standard error, so results can be piped."""
+
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+
+def bar(description: str, total: int | None, unit: str = "image", **options: Any) -> tqdm:
+    """A bar that shows once a step has taken a second. In a log file it updates rarely."""
+    live = sys.stderr.isatty() or "ipykernel" in sys.modules
+    interval = {"delay": 1, "mininterval": 0.2} if live else {"delay": 5, "mininterval": 15}
+    return tqdm(desc=description, total=total, unit=unit, leave=False, **interval, **options)
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)

@@ -1,0 +1,64 @@
+"""Self-contained HTML pages: no scripts, and charts as inline SVG."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import jinja2
+import numpy as np
+import yaml
+
+from oneclass.reporting import tables
+from oneclass.results import TargetResult
+
+_BINS = 30
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("oneclass.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(**values)
+
+
+def _histogram(result: TargetResult) -> dict[str, Any]:
+    """Step outlines, each scaled to its own peak, since the two kinds differ much in number."""
+    scores, labels = np.array(result.scores["score"]), np.array(result.labels)
+    edges = np.histogram_bin_edges(scores, _BINS)
+    series = {}
+    for label, kind in enumerate(("normal", "anomalous")):
+        counts = np.histogram(scores[labels == label], edges)[0]
+        heights = np.pad(np.repeat(counts / counts.max(), 2), 1)
+        series[kind] = np.stack([np.repeat(edges, 2), heights], axis=1).tolist()
+    return {"series": series, "range": (float(edges[0]), float(edges[-1]))}
+
+
+def curves_of(result: TargetResult) -> dict[str, list[list[float]]]:
+    """The ROC curve of each score. The main one is left out where it repeats a named one."""
+    named = {name: curve for name, curve in result.roc.items() if name != "score"}
+    repeats = any(result.scores[name] == result.scores["score"] for name in named)
+    return {
+        tables.score_title(name): curve
+        for name, curve in (named if repeats else result.roc).items()
+    }
+
+
+def run_report(title: str, summary: dict[str, Any], results: Sequence[TargetResult]) -> str:
+    parts = [name for name in summary if name.startswith("auroc_")]
+    return render(
+        "run.html",
+        title=title,
+        summary=summary,
+        table=tables.per_target(summary),
+        bars={tables.title_of(name): [r.metrics[name] for r in results] for name in parts},
+        sections=[(result, curves_of(result), _histogram(result)) for result in results],
+        settings=yaml.safe_dump(summary["run"]["settings"], sort_keys=False, allow_unicode=True),
+    )

@@ -1,0 +1,42 @@
+"""A fitted model over stored features."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from oneclass import progress
+from oneclass.features import Features
+from oneclass.models.base import Details, Model
+
+
+def device_of(model: Model) -> torch.device:
+    return next(iter(model.state_dict().values())).device
+
+
+def inputs_for(model: Model, features: Features) -> list[Tensor]:
+    device = device_of(model)
+    return [features[name].to(device) for name in model.reads]
+
+
+@torch.no_grad()
+def evaluate(model: Model, features: Features, description: str = "Scoring") -> Details:
+    """Every image's details but for its reconstruction, which would fill the memory."""
+    batches = []
+    with progress.bar(description, len(features)) as bar:
+        for batch in features.batches(model.batch_size):
+            details = model.details(*inputs_for(model, batch))
+            batches.append({k: v.cpu() for k, v in details.items() if k != "reconstruction"})
+            bar.update(len(batch))
+    return concatenate(batches)
+
+
+@torch.no_grad()
+def apply(function: Callable[[Tensor], Tensor], model: Model, features: Features) -> Tensor:
+    """One of the model's methods, such as `embed`, over all the images."""
+    batches = features.batches(model.batch_size)
+    return torch.cat([function(*inputs_for(model, batch)).cpu() for batch in batches])
+
+
+def concatenate(batches: Sequence[Details]) -> Details:
+    return {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}

@@ -1,0 +1,142 @@
+"""Where an image comes from. A source is cheap to hold: nothing is read until it is asked for."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from oneclass import files
+from oneclass.errors import OneClassError, UnreadableImage
+
+# Formats that can't be decoded are listed too, so that they are reported and not passed over.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".avif"),
+    *(".pgm", ".ppm", ".pbm", ".pnm", ".jp2"),
+    *(".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".exr", ".dcm"),
+)
+
+
+@dataclass(eq=False)
+class Source:
+    name: str
+
+    def hash_content(self) -> str:
+        raise NotImplementedError
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for equal content, whatever the name."""
+        return self.hash_content()
+
+
+@dataclass(eq=False)
+class FileImage(Source):
+    path: str
+    box: tuple[int, int, int, int] | None = None  # left, top, right, bottom
+
+    def hash_content(self) -> str:
+        if not os.path.isfile(self.path):
+            return "missing"  # decoding says so
+        try:
+            with open(self.path, "rb") as file:
+                return f"{hashlib.file_digest(file, 'sha256').hexdigest()}{self.box or ''}"
+        except OSError:
+            return "unreadable"
+
+
+@dataclass(eq=False)
+class ArrayImage(Source):
+    array: np.ndarray  # (height, width) or (height, width, channels)
+
+    def hash_content(self) -> str:
+        layout = f"{self.array.shape}{self.array.dtype.str}".encode()
+        return hashlib.sha256(layout + self.array.tobytes()).hexdigest()
+
+
+@dataclass(eq=False)
+class PillowImage(Source):
+    image: Image.Image
+
+    def hash_content(self) -> str:
+        image = self.image
+        try:
+            pixels = image.tobytes()
+        except (OSError, ValueError) as error:
+            raise UnreadableImage(self.name, str(error)) from error
+        look = image.getpalette(), image.info.get("transparency"), image.getexif().get(0x0112)
+        return hashlib.sha256(f"{image.size}{image.mode}{look}".encode() + pixels).hexdigest()
+
+
+@dataclass(eq=False)
+class Glyph(Source):
+    font: FileImage
+    character: str
+
+    def hash_content(self) -> str:
+        return f"{self.font.digest}{self.character}"
+
+
+def images_in(folder: Path, root: Path) -> list[Source]:
+    """The images at any depth in `folder`, named by their path from `root`."""
+    prefix = os.path.join(root, "")
+    paths = files.walk(folder, IMAGE_SUFFIXES)
+    return [FileImage(path.removeprefix(prefix), path) for path in paths]
+
+
+def as_sources(images: Any, name: str = "image") -> Iterator[Source]:
+    """Take a path, a folder, a PIL image, an array or a tensor, or any iterable of them."""
+    if isinstance(images, Source):
+        yield images
+    elif isinstance(images, str | os.PathLike):
+        yield from _from_path(os.path.expanduser(images))
+    elif isinstance(images, Image.Image):
+        yield PillowImage(name, images)
+    elif isinstance(images, torch.Tensor):
+        images = images.detach().cpu()
+        yield from as_sources(
+            (images.float() if images.is_floating_point() else images).numpy(), name
+        )
+    elif isinstance(images, np.ndarray) and images.dtype.kind in "buif":
+        yield from _from_array(images, name)
+    elif isinstance(images, Iterable):
+        for index, item in enumerate(images):
+            yield from as_sources(item, f"{name}[{index}]")
+    else:
+        raise OneClassError(
+            f"{name} is of type {type(images).__name__}. "
+            "Pass paths, folders, PIL images, arrays or tensors."
+        )
+
+
+def _from_path(path: str) -> Iterator[Source]:
+    if not os.path.isdir(path):
+        yield FileImage(path, path)
+        return
+    found = None
+    for found in files.walk(path, IMAGE_SUFFIXES):
+        yield FileImage(found, found)
+    if found is None:
+        raise OneClassError(f"There are no images in {path}. Check the path.")
+
+
+def _from_array(array: np.ndarray, name: str) -> Iterator[Source]:
+    """An axis of 1, 3 or 4 at either end of three is the channels. Otherwise it is a batch."""
+    if array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4)):
+        yield ArrayImage(name, array)
+    elif array.ndim == 3 and array.shape[0] in (1, 3, 4):
+        yield ArrayImage(name, np.moveaxis(array, 0, 2))
+    elif array.ndim == 3 or (array.ndim == 4 and {1, 3, 4} & {array.shape[1], array.shape[3]}):
+        for index, item in enumerate(array):
+            yield from _from_array(item, f"{name}[{index}]")
+    else:
+        raise OneClassError(
+            f"{name} has shape {array.shape}. Pass (H, W), (H, W, C) or (C, H, W) with 1, 3 or 4 "
+            "channels, or a batch of those."
+        )

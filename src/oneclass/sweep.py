@@ -1,0 +1,180 @@
+"""`oneclass train`: Hydra's entry point, and the summing up of a sweep.
+
+Jobs raise. Only the entry point sums up and exits, since Hydra skips `on_multirun_end` after a
+failure and `sys.exit` in a job would end the sweep.
+"""
+
+import os
+import re
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.experimental.callback import Callback
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from oneclass import config, files, progress, results
+from oneclass.errors import OneClassError, explain, first_line, unknown
+
+_PATH_SETTINGS = re.compile(
+    r"\+*(dataset\.(voc_)?root|backbone\.weights|output_dir|cache_dir|hydra\.(run|sweep)\.dir)"
+)
+_NAMED = ("method", "backbone", "dataset")
+
+
+def _job_folder(*, _root_: DictConfig) -> str:
+    groups = {key: _root_[key] for key in map(str, _root_) if key != "hydra"}
+    plain = {
+        k: OmegaConf.to_container(v) if OmegaConf.is_config(v) else v for k, v in groups.items()
+    }
+    chosen = [_root_.hydra.runtime.choices[group] for group in _NAMED]
+    digest = files.fingerprint(results.settings_of(plain))[:8]
+    return files.file_name("-".join([*chosen, f"seed{_root_.seed}", digest]))
+
+
+def _first_set(*values: Any) -> str:
+    return os.path.expanduser(next(str(value) for value in values if value is not None))
+
+
+class Sweep(Callback):
+    """Remembers the sweep that this process has started."""
+
+    current: ClassVar[DictConfig | None] = None
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        Sweep.current = config
+        for old in Path(config.hydra.sweep.dir).glob(f"*/{results.FAILURE}"):
+            old.unlink()
+
+
+def record_failure(folder: Path, overrides: list[str], reason: str) -> None:
+    with suppress(OSError):  # on a full disk, the message on standard error has to do
+        shown = " ".join(override for override in overrides if not override.startswith("hydra"))
+        files.write_text(folder / results.FAILURE, f"{shown}\n{reason}\n")
+
+
+def _group_of(sweep_folder: str) -> str:
+    folder = Path(sweep_folder).resolve()
+    return f"{folder.name}-{files.fingerprint(str(folder))[:6]}"
+
+
+def job(composed: DictConfig) -> None:
+    state = HydraConfig.get()
+    in_sweep = state.mode == RunMode.MULTIRUN
+    folder = Path(state.runtime.output_dir)
+    try:
+        settings = config.resolved(composed)
+        if (chosen := config.Options.of(settings).output_dir) and not in_sweep:
+            folder = chosen.expanduser().absolute()
+        from oneclass import process
+
+        process.prepare()
+        from oneclass import experiment  # only now, so that mistakes and --help are quick
+
+        names = {group: state.runtime.choices[group] for group in _NAMED}
+        group = _group_of(state.sweep.dir) if in_sweep else None
+        experiment.run(experiment.Job(settings, names, folder, group))
+    except Exception as error:
+        if not in_sweep:
+            raise
+        reason = explain(error)
+        progress.say(f"Failed: {reason or traceback.format_exc()}")
+        record_failure(folder, list(state.overrides.task), reason or repr(error))
+        # A fresh error, as Hydra keeps it: the first one's frames would keep the job's memory.
+        failure = reason or repr(error)
+    else:
+        return
+    raise OneClassError(failure)
+
+
+def _quoted(argument: str, sweeping: bool) -> str:
+    """Quote a path for Hydra, whose grammar has uses for brackets and commas, and none for ü."""
+    key, equals, value = argument.partition("=")
+    if not (equals and _PATH_SETTINGS.fullmatch(key)) or value == "null" or "${" in value:
+        return argument
+    if value[:1] in ("'", '"'):
+        return argument
+    several = (
+        sweeping
+        and key.lstrip("+").startswith(("dataset", "backbone"))
+        and not os.path.exists(value)
+    )
+    # Hydra takes backslashes as they are, but for those before a quotation mark.
+    paths = (
+        re.sub(r"(\\*)('|$)", lambda m: 2 * m[1] + ("\\'" if m[2] else ""), path)
+        for path in (value.split(",") if several else [value])
+    )
+    return f"{key}=" + ",".join(f"'{path}'" for path in paths)
+
+
+def _in_plain_words(error: Exception) -> Exception:
+    text = str(error)
+    if isinstance(error, MissingConfigException):
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if "submitit" in name:
+            return OneClassError(
+                "Slurm needs an extra. Install it: pip install hydra-submitit-launcher"
+            )
+        return unknown(group or "config", name, error.options or config.choices(group))
+    if isinstance(error, OverrideParseException):
+        return OneClassError(
+            f"Can't read {error.override!r}. Write key=value, and quote a value that has spaces, "
+            "commas, brackets or accents once for the shell and once for Hydra: "
+            "\"targets=['café','a b']\""
+        )
+    if match := re.match(r"Could not override '(.*?)'", text):
+        return OneClassError(
+            f"Unknown setting {match[1]!r}. Add `--cfg job` to the command to list its settings."
+        )
+    if isinstance(error, HydraException | OmegaConfBaseException):
+        cause = error.__cause__
+        return (
+            cause
+            if isinstance(cause, OneClassError)
+            else OneClassError(text.strip() or first_line(error))
+        )
+    return error
+
+
+def main(arguments: list[str]) -> None:
+    OmegaConf.register_new_resolver("first_set", _first_set, replace=True)
+    OmegaConf.register_new_resolver("job_folder", _job_folder, replace=True)
+    sweeping = bool({"-m", "--multirun"} & set(arguments))
+    sys.argv = ["oneclass train", *(_quoted(argument, sweeping) for argument in arguments)]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves errors to us
+    Sweep.current, failure = None, None
+    try:
+        hydra.main(str(config.FOLDER), "config", version_base="1.3")(job)()
+    except Exception as error:
+        failure = _in_plain_words(error)
+    if Sweep.current is not None:
+        failure = _sum_up(Sweep.current) or failure
+    if failure:
+        raise failure
+
+
+def _sum_up(sweep: DictConfig) -> OneClassError | None:
+    from oneclass.reporting import compare
+
+    folder = Path(sweep.hydra.sweep.dir)
+    if any(folder.glob("*/metrics.json")):
+        table = compare.table([folder])
+        print(table.render("text"), flush=True)
+        tracker = config.build(config.resolved(sweep.logger), "logger")
+        tracker.comparison(table, folder, _group_of(str(folder)))
+    failures = [
+        f"  {path.parent.name}: {reason}\n    ({overrides})"
+        for path in sorted(folder.glob(f"*/{results.FAILURE}"))
+        for overrides, _, reason in [path.read_text(encoding="utf-8").strip("\n").partition("\n")]
+    ]
+    if not failures:
+        return None
+    retry = f"Run the same command with hydra.sweep.dir={folder} to retry only these."
+    return OneClassError("\n".join([f"{len(failures)} job(s) failed:", *failures, retry]))

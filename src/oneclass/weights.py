@@ -1,0 +1,127 @@
+"""Networks by name, with their pretrained weights. Random weights are never a fallback."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from oneclass.errors import OneClassError, first_line
+
+
+def architecture(name: str, image_size: int) -> nn.Module:
+    """The bare network, for a detector file to fill."""
+    if name == "alexnet":
+        return _alexnet()
+    import timm
+
+    if ":" in name or not timm.is_model(name):  # "hf-hub:..." would go to the network
+        raise OneClassError(f"This version of timm has no model {name!r}. Upgrade timm.")
+    return _timm(name, image_size, pretrained=False)
+
+
+def pretrained(name: str, image_size: int, file: Path | None) -> nn.Module:
+    state = _read(file) if file else None
+    try:
+        return (
+            _pretrained_alexnet(state)
+            if name == "alexnet"
+            else _pretrained_timm(name, image_size, state)
+        )
+    except OneClassError:
+        raise
+    except Exception as error:  # hubs, HTTP clients and state dicts each have their own kinds
+        if file:
+            raise OneClassError(
+                f"backbone.weights: {file} does not hold weights for {name} "
+                f"({first_line(error)}). Choose the backbone that it was saved from."
+            ) from error
+        raise OneClassError(
+            f"Could not get the pretrained weights of {name} ({first_line(error)}). "
+            "Check the connection, or name a local file with backbone.weights=FILE."
+        ) from error
+
+
+def published_config(name: str) -> dict[str, Any]:
+    """The input size, interpolation, mean and std that the weights were trained with."""
+    import timm
+
+    if name == "alexnet":  # torchvision gives its AlexNet and its VGG the same preprocessing
+        name = "vgg16.tv_in1k"
+    if not timm.is_model(name) or ":" in name:
+        raise OneClassError(
+            f"backbone.name: timm has no model {name!r}. See timm.list_models(pretrained=True)."
+        )
+    try:
+        return timm.models.get_pretrained_cfg(name).to_dict()  # type: ignore[union-attr]
+    except RuntimeError as error:
+        raise OneClassError(
+            f"backbone.name: {first_line(error)} Check the part after the dot."
+        ) from error
+
+
+def _read(file: Path) -> dict[str, Tensor]:
+    if not file.is_file():
+        raise OneClassError(f"backbone.weights: there is no file {file}. Check the path.")
+    try:
+        if file.suffix.lower() == ".safetensors":
+            return safetensors.torch.load_file(file)
+        saved = torch.load(file, map_location="cpu", weights_only=True)
+        state = saved.get("state_dict", saved)
+        return {key.removeprefix("module."): value for key, value in state.items()}
+    except Exception as error:
+        reason = (
+            "it is not plain tensors"
+            if isinstance(error, pickle.UnpicklingError)
+            else first_line(error)
+        )
+        raise OneClassError(
+            f"backbone.weights: can't load {file} ({reason}). "
+            "Give a state dict saved by torch.save, or a .safetensors file."
+        ) from error
+
+
+def _without(state: dict[str, Tensor], *layers: str) -> dict[str, Tensor]:
+    kept = {key: value for key, value in state.items() if key.rpartition(".")[0] not in layers}
+    if not kept:
+        raise ValueError("it has no layers")  # timm would take an empty dict as "download"
+    return kept
+
+
+def _alexnet() -> nn.Module:
+    from torchvision.models import alexnet
+
+    network = alexnet()
+    del network.classifier[6]
+    return network
+
+
+def _pretrained_alexnet(state: dict[str, Tensor] | None) -> nn.Module:
+    from torchvision.models import AlexNet_Weights
+
+    if state is None:
+        state = dict(AlexNet_Weights.IMAGENET1K_V1.get_state_dict(check_hash=True))
+    network = _alexnet()
+    network.load_state_dict(_without(state, "classifier.6"))
+    return network
+
+
+def _pretrained_timm(name: str, image_size: int, state: dict[str, Tensor] | None) -> nn.Module:
+    if state is None:
+        return _timm(name, image_size, pretrained=True)
+    # timm loads strictly only if the class counts agree. Otherwise a wrong file would leave
+    # random weights without a word, so the classifier is dropped here and both counts are 0.
+    heads = published_config(name)["classifier"] or ()
+    state = _without(state, *([heads] if isinstance(heads, str) else heads), "classifier.6")
+    overlay = {"state_dict": state, "num_classes": 0}
+    return _timm(name, image_size, pretrained=True, pretrained_cfg_overlay=overlay)
+
+
+def _timm(name: str, image_size: int, **options: Any) -> nn.Module:
+    import timm
+
+    if published_config(name)["fixed_input_size"]:
+        options["img_size"] = image_size
+    return timm.create_model(name, num_classes=0, **options)
