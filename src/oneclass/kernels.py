@@ -34,10 +34,12 @@ class _Linear(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = ctx.saved_tensors
         for_x, for_weight, for_bias = ctx.needs_input_grad
-        rows = grad.flatten(0, -2)
+        rows, x = grad.flatten(0, -2), x.flatten(0, -2)
+        # oneDNN wants its first factor transposed in memory, which pays only for a short batch.
+        outer = (lambda a, b: _product(a.contiguous(), b.T)) if len(x) <= 256 else torch.mm
         return (
             _product(grad, weight.T) if for_x else None,
-            _product(rows.T.contiguous(), x.flatten(0, -2).T) if for_weight else None,
+            outer(rows.T, x) if for_weight else None,
             rows.sum(0) if for_bias else None,
         )
 

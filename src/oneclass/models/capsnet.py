@@ -63,11 +63,13 @@ class CapsNet(Mixture):
         return squash(maps.reshape(x.shape[0], PRIMARY_DIM, -1), dim=1)
 
     def _by_winograd(self, x: Tensor) -> Tensor:
-        windows = x.unfold(2, KERNEL, 1).unfold(3, KERNEL, 1).permute(2, 3, 0, 1, 4, 5).flatten(3)
-        hidden = kernels.linear(windows.contiguous(), self.conv.weight.flatten(1), self.conv.bias)
+        windows = x.unfold(2, KERNEL, 1).unfold(3, KERNEL, 1).permute(2, 3, 0, 1, 4, 5)
+        filters = self.conv.weight.flatten(1)
+        hidden = kernels.linear(windows.reshape(-1, filters.shape[1]), filters, self.conv.bias)
+        hidden = hidden.relu_().unflatten(0, windows.shape[:3])
         tile = -(-self.grid // -(-self.grid // 6))  # as even as can be, and at most 6
         weights = kernels.winograd_weights(self.primary_weight, tile, stride=2)
-        maps = kernels.winograd_conv(hidden.relu_(), weights, tile, KERNEL, stride=2)
+        maps = kernels.winograd_conv(hidden, weights, tile, KERNEL, stride=2)
         return (maps + self.primary_bias).permute(2, 3, 0, 1)
 
     def _by_convolution(self, x: Tensor) -> Tensor:

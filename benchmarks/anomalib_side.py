@@ -1,0 +1,44 @@
+"""anomalib at its defaults. Run by `against_anomalib.py`, in an environment of its own.
+
+    python anomalib_side.py fit MODEL NORMAL_DIR WORK_DIR
+    python anomalib_side.py score MODEL TEST_DIR WORK_DIR
+
+Its pictures are switched off, as ours are, and its scores are raw, so that clipping costs no AUROC.
+"""
+
+import csv
+import os
+import sys
+from pathlib import Path
+
+from anomalib import models
+from anomalib.data import Folder, PredictDataset
+from anomalib.engine import Engine
+
+
+def main(action, name, images, work):
+    checkpoint = Path(work, "model.ckpt")
+    model = getattr(models, name)(post_processor=False, evaluator=False, visualizer=False)
+    engine = Engine(
+        default_root_dir=work, logger=False, enable_progress_bar=False, limit_val_batches=0
+    )
+    if action == "fit":
+        splits = {"test_split_mode": "none", "val_split_mode": "none"}
+        engine.fit(model, datamodule=Folder("normal", images, num_workers=os.cpu_count(), **splits))
+        if saved := list(Path(work).glob("**/weights/**/*.ckpt")):
+            saved[0].rename(checkpoint)
+        else:
+            engine.trainer.save_checkpoint(checkpoint)
+        return
+    batches = engine.predict(model, dataset=PredictDataset(images), ckpt_path=checkpoint)
+    with Path(work, "scores.csv").open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["image", "score"])
+        for batch in batches:
+            writer.writerows(
+                zip(batch.image_path, batch.pred_score.flatten().tolist(), strict=True)
+            )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,59 @@
+"""A CapsNet training step at batch 64 through the real command, against the textbook step.
+
+python -m benchmarks.capsnet
+"""
+
+import tempfile
+import time
+
+import torch
+
+from benchmarks import measure, textbook
+
+BATCH, STEPS, TEXTBOOK_STEPS = 64, 100, 12
+
+
+def textbook_step():
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model = textbook.CapsNet(classes=9).to(device)
+    optimizer = torch.optim.Adam(model.parameters())
+    images, labels = torch.rand(BATCH, 1, 28, 28).to(device), torch.randint(9, (BATCH,)).to(device)
+    for step in range(-2, TEXTBOOK_STEPS):
+        if step == 0:  # two steps to warm up
+            start = time.perf_counter()
+        optimizer.zero_grad()
+        loss = model.loss(images, labels)
+        loss.backward()
+        optimizer.step()
+        loss.item()
+    return (time.perf_counter() - start) / TEXTBOOK_STEPS
+
+
+def our_step():
+    """The run's own fitting time, with the model's set-up, checkpoints and W&B left in."""
+    with tempfile.TemporaryDirectory() as scratch:
+        measure.oneclass(
+            *(
+                "train",
+                "method=capsnet",
+                "dataset=digits",
+                "targets=[0]",
+                "method.standardise=false",
+            ),
+            *(f"trainer.max_steps={STEPS}", f"output_dir={scratch}/run"),
+            cache=f"{scratch}/cache",
+        )
+        return measure.metrics(f"{scratch}/run")["seconds"]["fit"] / STEPS
+
+
+def main():
+    ours, plain = our_step(), textbook_step()
+    rows = [
+        [name, f"{s:.3f} s", f"{BATCH / s:.0f}"]
+        for name, s in (("textbook", plain), ("oneclass", ours))
+    ]
+    measure.show(["", "step", "images a second"], [*rows, ["ratio", f"{plain / ours:.1f}x", ""]])
+
+
+if __name__ == "__main__":
+    main()
