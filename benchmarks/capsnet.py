@@ -13,9 +13,9 @@ from benchmarks import measure, textbook
 BATCH, STEPS, TEXTBOOK_STEPS = 64, 100, 12
 
 
-def textbook_step():
+def textbook_step(einsum):
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    model = textbook.CapsNet(classes=9).to(device)
+    model = textbook.CapsNet(classes=9, einsum=einsum).to(device)
     optimizer = torch.optim.Adam(model.parameters())
     images, labels = torch.rand(BATCH, 1, 28, 28).to(device), torch.randint(9, (BATCH,)).to(device)
     for step in range(-2, TEXTBOOK_STEPS):
@@ -47,12 +47,16 @@ def our_step():
 
 
 def main():
-    ours, plain = our_step(), textbook_step()
+    ours = our_step()
+    steps = {
+        "textbook": textbook_step(False),
+        "textbook, votes by einsum": textbook_step(True),
+        "oneclass": ours,
+    }
     rows = [
-        [name, f"{s:.3f} s", f"{BATCH / s:.0f}"]
-        for name, s in (("textbook", plain), ("oneclass", ours))
+        [name, f"{s:.3f} s", f"{BATCH / s:.0f}", f"{s / ours:.1f}x"] for name, s in steps.items()
     ]
-    measure.show(["", "step", "images a second"], [*rows, ["ratio", f"{plain / ours:.1f}x", ""]])
+    measure.show(["", "step", "images a second", "against ours"], rows)
 
 
 if __name__ == "__main__":

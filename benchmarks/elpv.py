@@ -2,7 +2,7 @@
 
     pip install elpv-dataset && python -m benchmarks.elpv OUT_DIR
 
-Cells of defect probability 0 are good, and those of 1 defective: 200 to train on, 100 + 100 to test.
+Cells of defect probability 0 are good and those of 1 defective: 200 to train, 100 + 100 to test.
 """
 
 import random

@@ -13,8 +13,9 @@ def squash(s):
 class CapsNet(nn.Module):
     """Sabour et al. (2017): every vote W·u is built, then routed."""
 
-    def __init__(self, classes, channels=1, size=28):
+    def __init__(self, classes, channels=1, size=28, einsum=False):
         super().__init__()
+        self.einsum = einsum
         capsules = 32 * ((size - 17) // 2 + 1) ** 2
         self.conv = nn.Conv2d(channels, 256, 9)
         self.primary = nn.Conv2d(256, 256, 9, stride=2)
@@ -30,7 +31,10 @@ class CapsNet(nn.Module):
 
     def forward(self, x):
         u = squash(self.primary(self.conv(x).relu()).view(len(x), 8, -1).transpose(1, 2))
-        votes = (self.W @ u[:, :, None, :, None]).squeeze(-1)  # (batch, capsules, classes, 16)
+        if self.einsum:
+            votes = torch.einsum("ijoe,bie->bijo", self.W, u)
+        else:  # the usual spelling, which copies W once per image
+            votes = (self.W @ u[:, :, None, :, None]).squeeze(-1)
         logits = torch.zeros_like(votes[..., 0])
         for remaining in (2, 1, 0):
             v = squash((logits.softmax(2)[..., None] * votes).sum(1))

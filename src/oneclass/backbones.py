@@ -53,7 +53,7 @@ class Backbone(nn.Module):
     def __init__(self, spec: Spec, network: nn.Module | None = None) -> None:
         super().__init__()
         self.spec = spec
-        self.bfloat16 = False
+        self.low_precision = False  # bfloat16
         self.tail = _detach_tail(network)
         self.network = network
         self.register_buffer("mean", torch.tensor(spec.mean).view(-1, 1, 1), persistent=False)
@@ -61,12 +61,14 @@ class Backbone(nn.Module):
         self.requires_grad_(False).eval()
         if network is not None:
             kernels.accelerate(network)
-            network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            network.to(memory_format=torch.channels_last)
 
     def placed(self, device: torch.device, precision: hardware.Precision) -> "Backbone":
         """A backbone on that device. This one, which others may be using, stays as it is."""
         placed = copy.copy(self) if device == self.device else copy.deepcopy(self).to(device)
-        placed.bfloat16 = self.network is not None and hardware.uses_bfloat16(device, precision)
+        placed.low_precision = self.network is not None and hardware.uses_bfloat16(
+            device, precision
+        )
         return placed
 
     def with_channels(self, channels: int) -> "Backbone":
@@ -114,7 +116,7 @@ class Backbone(nn.Module):
         ]
         x = ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         try:
-            with torch.autocast(x.device.type, torch.bfloat16, enabled=self.bfloat16):
+            with torch.autocast(x.device.type, torch.bfloat16, enabled=self.low_precision):
                 found = {"trunk": network(x).flatten(1).float()}
         finally:
             for hook in hooks:
@@ -128,8 +130,8 @@ class Backbone(nn.Module):
         if not maps:
             raise OneClassError(_NO_PATCHES.format(self.spec.name))
         grids = [self._as_grid(layer) for layer in maps]
-        size = grids[-1].shape[2:]
-        grids = [F.normalize(F.adaptive_avg_pool2d(grid, list(size)), dim=1) for grid in grids]
+        size = grids[-1].shape[2], grids[-1].shape[3]
+        grids = [F.normalize(F.adaptive_avg_pool2d(grid, size), dim=1) for grid in grids]
         # Half precision halves the cache, and is far finer than the spread between patches.
         return F.normalize(torch.cat(grids, 1), dim=1).permute(0, 2, 3, 1).half()
 

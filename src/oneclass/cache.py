@@ -79,7 +79,7 @@ class FeatureCache:
     ) -> Iterator[tuple[int, Row | UnreadableImage]]:
         """Read what is there and compute the rest, leaving to other processes what they hold."""
         backbone = extractor.backbone
-        key = _EDITION, backbone.digest, backbone.bfloat16, backbone.device.type
+        key = _EDITION, backbone.digest, backbone.low_precision, backbone.device.type
         folder = os.path.join(self.folder, files.fingerprint([key, asdict(extractor.levels)])[:32])
         pending = deque(range(len(sources)))
         while pending:

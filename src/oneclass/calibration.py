@@ -45,6 +45,10 @@ class Calibration:
         rank = math.ceil((len(self.scores) + 1) * (1 - _exact(self.asked_rate)))
         return float(self.scores[min(rank, len(self.scores)) - 1])
 
+    def __str__(self) -> str:
+        rate = self.false_alarm_rate
+        return f"The threshold, {self.threshold:.4f}, flags about {rate:.1%} of good images."
+
     def shortfall(self) -> str | None:
         """What to tell the user, if the rate asked for is out of reach."""
         if len(self.scores) >= (needed := images_needed(self.asked_rate)):

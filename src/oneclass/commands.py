@@ -1,15 +1,19 @@
 """What `oneclass fit`, `score`, `export` and `compare` do."""
 
 import os
+import sys
 from argparse import Namespace
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oneclass import files, process, progress
 from oneclass.cli import FORMATS
 from oneclass.errors import OneClassError, UnreadableImage
+
+if TYPE_CHECKING:
+    from oneclass.detector import Detector
 
 _LISTED = 10
 
@@ -27,6 +31,20 @@ def _check_output(path: Path, suffixes: tuple[str, ...]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         raise OneClassError(f"Can't write into {path.parent}. Choose another folder.")
+
+
+def _detector_class() -> "type[Detector]":
+    process.prepare()
+    # timm imports W&B wherever it is installed. That takes a second, and nothing is logged here.
+    hidden = sys.modules.setdefault("wandb", None) is None  # type: ignore[arg-type]
+    try:
+        import timm  # noqa: F401
+    finally:
+        if hidden:
+            del sys.modules["wandb"]
+    from oneclass.detector import Detector
+
+    return Detector
 
 
 def _setting(text: str) -> tuple[str, Any]:
@@ -49,8 +67,7 @@ def fit(arguments: Namespace) -> None:
     settings = dict(map(_setting, arguments.set))
     if arguments.weights:
         settings["backbone.weights"] = arguments.weights
-    process.prepare()
-    from oneclass.detector import Detector
+    detectors = _detector_class()
     from oneclass.sources import as_sources
 
     found = [(root, source) for root in arguments.images for source in as_sources(root)]
@@ -59,7 +76,7 @@ def fit(arguments: Namespace) -> None:
         labels = [
             Path(root, *Path(os.path.relpath(s.name, root)).parent.parts[:1]) for root, s in found
         ]
-    detector = Detector.fit(
+    detector = detectors.fit(
         [source for _, source in found],
         labels,
         method=arguments.method,
@@ -74,9 +91,7 @@ def fit(arguments: Namespace) -> None:
         f" ({readable - len(ranking)} exact copies left out)" if readable > len(ranking) else ""
     )
     print(f"Fitted {detector.method} on {len(ranking)} images{copies}.")
-    print(
-        f"Threshold {detector.threshold:.4f}: about {detector.false_alarm_rate:.1%} of good images will be flagged."
-    )
+    print(detector.calibration)
     print("Least like the rest. If any is defective, remove it and fit again:")
     for name, value in ranking[: min(max(_LISTED, len(ranking) // 20), 50, len(ranking) // 2)]:
         print(f"  {value:9.4f}  {_printable(name)}")
@@ -94,12 +109,11 @@ def score(arguments: Namespace) -> None:
     ):
         if path:
             _check_output(path, suffixes)
-    process.prepare()
-    from oneclass.detector import Detector
+    detectors = _detector_class()
     from oneclass.reporting import gallery, tables
     from oneclass.sources import as_sources
 
-    detector = Detector.load(arguments.detector)
+    detector = detectors.load(arguments.detector)
     heatmaps = arguments.heatmaps and gallery.HeatmapFolder(arguments.heatmaps, detector)
     page = arguments.report and gallery.Gallery(detector)
     for path in arguments.images:
@@ -117,7 +131,7 @@ def score(arguments: Namespace) -> None:
             if isinstance(outcome, UnreadableImage):
                 name, kind = outcome.name, "error"
                 row = ["", "", tables.spreadsheet_text(outcome.reason), ""]
-                line = f"{'':10}  {'':7}  {'error':9}  {_printable(str(outcome))}"
+                line = f"{'':10}  {'':7}  {'error':9}  {outcome}"
             else:
                 name, kind = outcome.source.name, "anomalous" if outcome.anomalous else "normal"
                 row = [
@@ -126,15 +140,13 @@ def score(arguments: Namespace) -> None:
                     "",
                     f"{outcome.p_value:.6g}",
                 ]
-                line = (
-                    f"{outcome.score:10.4f}  {outcome.p_value:7.4f}  {kind:9}  {_printable(name)}"
-                )
+                line = f"{outcome.score:10.4f}  {outcome.p_value:7.4f}  {kind:9}  {name}"
                 if heatmaps:
                     heatmaps.add(outcome)
             if writer:
                 writer.writerow([tables.spreadsheet_path(name), *row])
             if not writer or kind == "error":
-                print(line)
+                print(_printable(line))
             if page:
                 page.add(outcome)
             counts[kind] += 1
@@ -142,10 +154,7 @@ def score(arguments: Namespace) -> None:
     if page:
         files.write_text(arguments.report, page.render(counts))
     scored = counts["anomalous"] + counts["normal"]
-    progress.say(
-        f"{counts['anomalous']} of {scored} images are anomalous. Threshold {detector.threshold:.4f} "
-        f"flags about {detector.false_alarm_rate:.1%} of good ones."
-    )
+    progress.say(f"{counts['anomalous']} of {scored} images are anomalous. {detector.calibration}")
     if counts["error"]:
         raise OneClassError(f"{counts['error']} image(s) could not be read, and have no verdict.")
 
@@ -153,15 +162,15 @@ def score(arguments: Namespace) -> None:
 def export(arguments: Namespace) -> None:
     output = arguments.output or arguments.detector.with_suffix(".onnx")
     _check_output(output, (".onnx",))
-    process.prepare()
-    from oneclass.detector import Detector
+    detectors = _detector_class()
 
-    detector = Detector.load(arguments.detector, accelerator="cpu")
+    detector = detectors.load(arguments.detector, accelerator="cpu")
     detector.export(output)
     spec = detector.extractor.backbone.spec
     shape = f"(batch, {spec.channels}, {spec.image_size}, {spec.image_size})"
     print(
-        f"Saved {output}. Input `image`: float32 {shape} in [0, 1], the whole image resized ({spec.interpolation})."
+        f"Saved {output}. Input `image`: float32 {shape} in [0, 1], "
+        f"the whole image resized ({spec.interpolation})."
     )
 
 

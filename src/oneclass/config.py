@@ -75,7 +75,7 @@ def build(node: Mapping[str, Any], where: str, **extra: Any) -> Any:
 def call(target: Callable[..., T], settings: Mapping[str, Any], prefix: str) -> T:
     """Call `target` once each setting has been checked against its parameter's annotation."""
     is_class = inspect.isclass(target)
-    parameters = inspect.signature(target.__init__ if is_class else target).parameters  # type: ignore[misc]
+    parameters = inspect.signature(target.__init__ if is_class else target).parameters
     checked = {}
     for key, value in settings.items():
         if key not in parameters:

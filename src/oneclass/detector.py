@@ -217,8 +217,7 @@ class Detector:
         export(self, Path(path).expanduser())
 
     def __repr__(self) -> str:
-        backbone, rate = self.extractor.backbone.spec.name, self.false_alarm_rate
-        return f"Detector({self.method} on {backbone}, threshold {self.threshold:.4g} for {rate:.1%} false alarms)"
+        return f"<{self.method} on {self.extractor.backbone.spec.name}. {self.calibration}>"
 
 
 def _restore_backbone(spec: Spec, state: dict[str, torch.Tensor]) -> Backbone:

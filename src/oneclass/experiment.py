@@ -89,7 +89,7 @@ class _Experiment:
 
     def run(self) -> None:
         about = self.about
-        title = f"{about['method']} on {about['dataset']} ({about['backbone']}, {about['protocol']}, seed {about['seed']})"
+        title = "{method} on {dataset} ({backbone}, {protocol}, seed {seed})".format(**about)
         if self.leads:
             progress.say("\n".join([title, *about["remarks"]]))
         with self.tracker.session(about, self.job.folder, self.job.group, self.data.public):

@@ -20,6 +20,7 @@ from oneclass.training import TrainerSettings, Training
 MIN_IMAGES = 5
 _FOLDS = 10
 _MAX_HELD_OUT = 1000
+_ENOUGH_FOR_A_SCALE = 200  # held-out images, where no threshold needs them all
 
 
 @dataclass
@@ -120,7 +121,9 @@ def _cross_fit(
         held = np.isin(groups, fold)
         model = method.fitted(train.subset(~held), training)
         rows.append(np.flatnonzero(held))
-        scored.append(scoring.evaluate(model, train.subset(held), "Calibrating"))
+        scored.append(scoring.evaluate(model, train.subset(rows[-1]), "Calibrating"))
+        if not rate and sum(map(len, rows)) >= _ENOUGH_FOR_A_SCALE:
+            break
     return method.fitted(train, training), np.concatenate(rows), scoring.concatenate(scored)
 
 

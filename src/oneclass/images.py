@@ -157,10 +157,15 @@ def _deep_tiff(path: str) -> Opened | None:
         _check_extent(page.imagewidth, page.imagelength, max(pages, page.imagedepth))
         if page.dtype is None or page.dtype.itemsize == 1:
             return None
-        grey_or_rgb = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
-        if page.photometric not in grey_or_rgb or page.samplesperpixel > 4:
+        kinds = tifffile.PHOTOMETRIC
+        if (
+            page.photometric not in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB)
+            or page.samplesperpixel > 4
+        ):
             raise ValueError("more than 8 bits deep and neither grey nor RGB; save it as one")
         array = np.moveaxis(page.asarray(), 0, 2) if page.axes == "SYX" else page.asarray()
+        if page.photometric == kinds.MINISWHITE:
+            array = (1 if array.dtype.kind == "f" else 2**page.bitspersample - 1) - array
         return _from_array(array, int(page.tags.valueof(_ORIENTATION, 1)))
 
 

@@ -11,22 +11,28 @@ import warnings
 from functools import cache
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 @cache
 def prepare() -> None:
-    if platform.libc_ver()[0] == "glibc":
+    if _GLIBC:
         # By default each large tensor is mapped afresh and unmapped when freed, so every step
         # pays again for faulting its pages in. Keep freed memory, and use it again.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        _GLIBC.mallopt(_M_MMAP_MAX, 0)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
     # Importing torch makes a million objects, and the collector would walk them over and over.
     gc.set_threshold(50_000, 20, 20)
     # We report damaged and oversized images ourselves, by name.
     warnings.filterwarnings("ignore", module="PIL")
     for name in ("tifffile", "fontTools", "huggingface_hub", "timm"):
         logging.getLogger(name).setLevel(logging.CRITICAL if name == "tifffile" else logging.ERROR)
+
+
+def release_memory() -> None:
+    """Hand freed memory back. What one phase has left is in pieces too small for the next."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
 
 
 def exit_with_parent() -> None:

@@ -26,6 +26,7 @@ from oneclass.errors import OneClassError, explain, first_line, unknown
 _PATH_SETTINGS = re.compile(
     r"\+*(dataset\.(voc_)?root|backbone\.weights|output_dir|cache_dir|hydra\.(run|sweep)\.dir)"
 )
+_MULTIRUN = {"-m", "--multirun"}
 _NAMED = ("method", "backbone", "dataset")
 
 
@@ -146,7 +147,9 @@ def _in_plain_words(error: Exception) -> Exception:
 def main(arguments: list[str]) -> None:
     OmegaConf.register_new_resolver("first_set", _first_set, replace=True)
     OmegaConf.register_new_resolver("job_folder", _job_folder, replace=True)
-    sweeping = bool({"-m", "--multirun"} & set(arguments))
+    # Hydra takes -m only before or after all the overrides. People put it anywhere.
+    arguments = sorted(arguments, key=lambda argument: argument not in _MULTIRUN)
+    sweeping = bool(_MULTIRUN & set(arguments))
     sys.argv = ["oneclass train", *(_quoted(argument, sweeping) for argument in arguments)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves errors to us
     Sweep.current, failure = None, None

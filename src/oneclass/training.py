@@ -17,7 +17,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
-from oneclass import distributed, files, hardware, progress
+from oneclass import distributed, files, hardware, process, progress
 from oneclass.backbones import Backbone
 from oneclass.errors import OneClassError
 
@@ -87,6 +87,7 @@ class Training:
             seconds = self.settings.checkpoint_seconds
             seconds = max(20, parameters / 4e5) if seconds is None else seconds
             callbacks.append(_Checkpoint(self.checkpoint, seconds))
+        process.release_memory()
         with _quietly():
             options = {"max_steps": steps, "callbacks": callbacks}
             trainer = _trainer(self.settings.device, distributed.world_size(), **options)
@@ -96,6 +97,7 @@ class Training:
             optimizer.zero_grad()
             optimizer.state.clear()
             optimizer.param_groups.clear()
+        process.release_memory()
 
     def _resumable(self) -> Path | None:
         if not (self.checkpoint and self.checkpoint.exists()):
@@ -172,7 +174,7 @@ class _Progress(Callback):
         )
 
     def on_train_batch_end(
-        self, trainer: Trainer, _: LightningModule, outputs: Any, *__: Any, **___: Any
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
     ) -> None:
         step = trainer.global_step
         self.bar.update()

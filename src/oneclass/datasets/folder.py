@@ -95,8 +95,9 @@ class MVTec(ImageDataModule):
         if not self._categories:
             raise OneClassError(
                 f"MVTec AD is not in {root}. Get it from "
-                "https://www.mvtec.com/company/research/datasets/mvtec-ad and set dataset.root=DIR, "
-                "laid out as DIR/<category>/{train/good,test/<kind>,ground_truth/<kind>}/."
+                "https://www.mvtec.com/company/research/datasets/mvtec-ad and set "
+                "dataset.root=DIR, laid out as "
+                "DIR/<category>/{train/good,test/<kind>,ground_truth/<kind>}/."
             )
         self.train_classes = self.test_classes = list(self._categories)
 

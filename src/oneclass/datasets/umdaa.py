@@ -103,7 +103,7 @@ def read_boxes(table: Path) -> list[tuple[int, str, Box]]:
 def _frame_rows(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
     """The rows that hold data: they name an image, or go on with numbers as such a row does."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    rows = []
+    rows: list[tuple[int, list[str]]] = []
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]

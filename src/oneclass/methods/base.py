@@ -28,7 +28,7 @@ class Method(LightningModule):
     closed_form: ClassVar[bool] = False  # if so, it is cheap to fit again, and gets cross-fitted
 
     def __init_subclass__(cls) -> None:
-        dataclass(cls, eq=False, repr=False, kw_only=True)  # type: ignore[call-overload]
+        dataclass(cls, eq=False, repr=False, kw_only=True)
 
     def __new__(cls, **_: Any) -> Self:
         method = super().__new__(cls)

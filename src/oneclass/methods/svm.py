@@ -68,6 +68,7 @@ class OCSVM(KernelMethod):
 
     kernel: Literal["auto", "linear", "rbf"]
     nu: Share
+    width: PositiveFloat
     gamma: PositiveFloat | None
 
     def solve(self, train: Features, backbone: Backbone) -> Model:
@@ -76,8 +77,7 @@ class OCSVM(KernelMethod):
             alpha = _one_class_dual(x @ x.T, self.nu)
             weight = alpha @ x
             return Hyperplane(weight, rho=-_on_boundary(-x @ weight, alpha, self.nu))
-        # By default the kernel falls to 1/e at the data's typical distance from its mean.
-        gamma = self.gamma or 1 / (float(x.var(0, correction=0).sum()) or 1)
+        gamma = self.gamma or 1 / (self.width**2 * float(x.var(0, correction=0).sum()) or 1)
         alpha = _one_class_dual(squared_distances(x, x).mul_(-gamma).exp_(), self.nu)
         support = alpha > 0
         model = RBFMachine(x[support], alpha[support], torch.ones(()), gamma)

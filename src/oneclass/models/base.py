@@ -34,7 +34,7 @@ class Model(nn.Module):
                 setattr(self, name, value)
 
     def details(self, *inputs: Tensor) -> Details:
-        """`score`, and whatever else the model can tell: part scores, `heatmap`, `reconstruction`."""
+        """`score`, and whatever else it can tell: part scores, `heatmap`, `reconstruction`."""
         return {"score": self(*inputs)}
 
     def embed(self, x: Tensor) -> Tensor:

@@ -43,7 +43,7 @@ class CapsNet(Mixture):
         # Stored as (kernel, kernel, in, out), the order in which the fast convolution reads it.
         primary = nn.Conv2d(WIDTH, WIDTH, KERNEL)
         self.primary_weight = nn.Parameter(primary.weight.detach().permute(2, 3, 1, 0).contiguous())
-        self.primary_bias = primary.bias
+        self.primary_bias = primary.get_parameter("bias")
         self.W = nn.Parameter(0.01 * torch.randn(classes, CLASS_DIM, PRIMARY_DIM, capsules))
         self.decoder = nn.Sequential(
             kernels.Linear(classes * CLASS_DIM, 512),

@@ -32,7 +32,7 @@ class Encoder(nn.Module):
             layers += [nn.LeakyReLU(0.01 if lenet else 0.2)]
         self.convolutions = nn.Sequential(*layers)
         self.head = nn.Linear(widths[1] * _quarter(size) ** 2, outputs, bias=not lenet)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def hidden(self, x: Tensor) -> Tensor:
         return self.convolutions(x).flatten(1)

@@ -108,8 +108,8 @@ class ADGAN(LatentSearch):
         generator = self.gan.generator
         z = per_image(start)
         weights = {name: per_image(value) for name, value in generator.named_parameters()}
-        groups = [{"params": [z]}, {"params": list(weights.values()), "lr": self.generator_lr}]
-        optimizer = torch.optim.Adam(groups, self.lr, betas=(0.5, 0.999), fused=True)
+        optimizer = torch.optim.Adam([z], self.lr, betas=(0.5, 0.999), fused=True)
+        optimizer.add_param_group({"params": list(weights.values()), "lr": self.generator_lr})
         for _ in range(self.steps):
             optimizer.zero_grad()
             (x - vmap(draw)(weights, z)).square().sum().backward()

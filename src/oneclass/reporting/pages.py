@@ -58,7 +58,10 @@ def run_report(title: str, summary: dict[str, Any], results: Sequence[TargetResu
         title=title,
         summary=summary,
         table=tables.per_target(summary),
-        bars={tables.title_of(name): [r.metrics[name] for r in results] for name in parts},
+        bars={
+            tables.score_title(name.removeprefix("auroc_")): [r.metrics[name] for r in results]
+            for name in parts
+        },
         sections=[(result, curves_of(result), _histogram(result)) for result in results],
         settings=yaml.safe_dump(summary["run"]["settings"], sort_keys=False, allow_unicode=True),
     )

@@ -127,7 +127,7 @@ class WandbTracker(Tracker):
     ) -> Iterator[None]:
         """The run starts with the first thing logged, so a finished job adds none."""
         self._folder = folder
-        self._identity = {
+        self._identity: dict[str, Any] = {
             "project": self.project or os.environ.get("WANDB_PROJECT") or "oneclass",
             "group": self.group or os.environ.get("WANDB_RUN_GROUP") or group,
             "name": name,
@@ -189,7 +189,7 @@ class WandbTracker(Tracker):
         )
         return wandb.init(
             dir=self._folder, settings=settings, reinit="create_new", **self._identity
-        )  # type: ignore[arg-type]
+        )
 
 
 def _has_key() -> bool:

@@ -1,0 +1,229 @@
+"""Every method, backbone, reader and interface, on a small input and on ten times as much.
+
+    python -m benchmarks.survey [interfaces] [methods] [backbones] [readers]
+
+"Outside" is the share of the larger run that is not unavoidable work. For an experiment that work
+is its own clock for features, fitting and scoring. For `fit` and `score` it is the stock network's
+forward pass over the images, so our kernels can make up for some overhead. Every run has a cold
+cache. `interfaces` starts real commands; the other parts fork from a process that has done the
+imports, which the start-up lines measure once.
+"""
+
+import contextlib
+import io
+import multiprocessing
+import os
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks import inputs, measure
+from oneclass import config
+
+HEADER = ["small", "10x", "time ratio", "peak memory", "memory ratio", "outside"]
+
+
+def line(name, small, large, unavoidable=None):
+    outside = "" if unavoidable is None else f"{max(0, 1 - unavoidable / large.seconds):.0%}"
+    times = (
+        f"{small.seconds:.1f} s",
+        f"{large.seconds:.1f} s",
+        f"{large.seconds / small.seconds:.1f}x",
+    )
+    return [
+        name,
+        *times,
+        f"{large.peak_gb:.2f} GB",
+        f"{large.peak_gb / small.peak_gb:.2f}x",
+        outside,
+    ]
+
+
+def _timed(work, arguments):
+    start = time.perf_counter()
+    with (
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()) as log,
+    ):
+        try:
+            output = work(*arguments)
+        except SystemExit:
+            raise RuntimeError(log.getvalue()) from None
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return measure.Cost(time.perf_counter() - start, peak, output)
+
+
+def forked(work, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_timed, work, arguments).result()
+
+
+def _train(*overrides):
+    from oneclass import cli
+
+    with tempfile.TemporaryDirectory() as out:
+        cli.main(
+            ["train", "logger=none", *overrides, f"output_dir={out}", f"cache_dir={out}/cache"]
+        )
+        return sum(measure.metrics(out)["seconds"].values())
+
+
+def _fit_and_score(method, images):
+    from oneclass import Detector
+
+    with tempfile.TemporaryDirectory() as out:
+        settings = {"cache_dir": out, "trainer.max_steps": 10, "backbone.image_size": 64}
+        Detector.fit(images, method=method, backbone="resnet18", settings=settings).save(f"{out}/m")
+        Detector.load(f"{out}/m").score(images)
+
+
+def _stock_forward():
+    import timm
+    import torch
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    network = timm.create_model("vit_small_patch14_dinov2", img_size=224).to(device).eval()
+    with torch.no_grad():
+        for count in (8, 16):  # the first warms up
+            start = time.perf_counter()
+            network(torch.rand(count, 3, 224, 224, device=device)).cpu()
+    return (time.perf_counter() - start) / count
+
+
+def _onnx(model, exported, images):
+    import onnxruntime
+
+    from oneclass import Detector
+
+    detector, session = Detector.load(model), onnxruntime.InferenceSession(exported)
+    for path in images.iterdir():
+        session.run(None, {"image": detector.preprocess(path)})
+
+
+def experiments(name, small, large):
+    costs = forked(_train, *small), forked(_train, *large)
+    return line(name, *costs, costs[1].output)
+
+
+def methods(scratch):
+    """Ten steps where a method trains, on ResNet-18 at 64 pixels where it reads a backbone."""
+    data = [inputs.dataset("folder", scratch / f"methods{n}", n) for n in (40, 400)]
+    rows = []
+    for method in config.choices("method"):
+        common = (
+            f"method={method}",
+            "backbone=resnet18",
+            "backbone.image_size=64",
+            "trainer.max_steps=10",
+        )
+        rows.append(experiments(f"{method}: train", *(common + overrides for overrides in data)))
+        costs = (forked(_fit_and_score, method, scratch / f"methods{n}/0") for n in (40, 400))
+        rows.append(line(f"{method}: Python API", *costs))
+    measure.show(["20 and 200 images a class", *HEADER], rows)
+
+
+def backbones(scratch):
+    import torch
+    import torchvision
+
+    # Timing needs no trained weights, and AlexNet's are the only ones not on the model hub.
+    torch.save(torchvision.models.alexnet().state_dict(), scratch / "alexnet.pth")
+    extra = {
+        "alexnet": (f"backbone.weights={scratch}/alexnet.pth",),
+        "timm": ("backbone.name=resnet50.a1_in1k",),
+    }
+    data = [inputs.dataset("folder", scratch / f"backbones{n}", n) for n in (12, 120)]
+    rows = []
+    for backbone in config.choices("backbone"):
+        common = "method=knn", f"backbone={backbone}", *extra.get(backbone, ())
+        rows.append(experiments(backbone, *(common + overrides for overrides in data)))
+    measure.show(["7 and 72 images", *HEADER], rows)
+
+
+def readers(scratch):
+    rows = []
+    for name in config.choices("dataset"):
+        data = (inputs.dataset(name, scratch / f"{name}{n}", n) for n in (120, 1200))
+        rows.append(
+            experiments(
+                name, *(("method=knn", "backbone=pixels", *overrides) for overrides in data)
+            )
+        )
+    measure.show(["sets of 120 and 1,200 images", *HEADER], rows)
+
+
+def interfaces(scratch):
+    per_image, rows = forked(_stock_forward).output, []
+    model, exported = scratch / "model.safetensors", scratch / "model.onnx"
+
+    def both(name, sizes, arguments, images=None):
+        small, large = (
+            measure.oneclass(*arguments(n), cache=tempfile.mkdtemp(dir=scratch)) for n in sizes
+        )
+        rows.append(line(name, small, large, images and images * per_image))
+
+    for kind, size, sizes in (("12 MP", (4000, 3000), (5, 50)), ("640×480", (640, 480), (20, 200))):
+        at = {n: inputs.folder(scratch / f"{size[0]}-{n}", n, size) for n in sizes}.get
+        label = f"{kind}, {sizes[0]} and {sizes[1]} images"
+        both(f"fit: {label}", sizes, lambda n, at=at: ("fit", at(n), "-o", model), sizes[1])
+        score = "score", model, "--csv", scratch / "scores.csv"
+        both(f"score: {label}", sizes, lambda n, at=at, score=score: (*score, at(n)), sizes[1])
+        pictures = *score, "--heatmaps", scratch / "maps", "--report", scratch / "page.html"
+        both(
+            f"score with maps and page: {label}",
+            sizes,
+            lambda n, at=at, all_=pictures: (*all_, at(n)),
+            sizes[1],
+        )
+    export = measure.oneclass("export", model, "-o", exported)
+    rows.append(
+        line(
+            f"ONNX Runtime: {label}",
+            *(forked(_onnx, model, exported, at(n)) for n in sizes),
+            sizes[1] * per_image,
+        )
+    )
+    sweep = "train", "-m", "method=knn", "backbone=pixels"
+    both(
+        "sweep with reports: 2 and 20 jobs",
+        (2, 20),
+        lambda n: (*sweep, f"seed=range({n})", f"output_dir={scratch}/sweep{n}"),
+    )
+    both("compare: 2 and 20 runs", (2, 20), lambda n: ("compare", scratch / f"sweep{n}"))
+    measure.show(["", *HEADER], rows)
+
+    def best(*arguments):
+        return min(
+            (measure.command(sys.executable, *arguments) for _ in range(3)), key=lambda c: c.seconds
+        )
+
+    starts = {
+        "import torch": best("-c", "import torch"),
+        "oneclass --help": best("-m", "oneclass", "--help"),
+        "score one image": best("-m", "oneclass", "score", model, at(20) / "0.jpg"),
+        "export": export,
+    }
+    base = starts["import torch"].seconds
+    rows = [
+        [name, f"{c.seconds:.2f} s", f"{c.seconds / base:.2f}x", f"{c.peak_gb:.2f} GB"]
+        for name, c in starts.items()
+    ]
+    measure.show(["start-up", "time", "against import torch", "peak memory"], rows)
+
+
+def main(*chosen):
+    os.environ["WANDB_MODE"] = "offline"
+    multiprocessing.set_forkserver_preload(
+        ["oneclass.experiment", "oneclass.sweep", "timm", "sklearn.svm"]
+    )
+    parts = {part.__name__: part for part in (interfaces, methods, backbones, readers)}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in chosen or parts:
+            parts[name](Path(scratch))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
