@@ -19,7 +19,7 @@ demo: $(INSTALLED) ## Run OC-CNN on handwritten digits and write a report
 	$(BIN)/python -m src.train experiment=demo
 
 test: $(INSTALLED) ## Run the tests
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED) ## Check style and types
 	$(BIN)/ruff check .

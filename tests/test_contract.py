@@ -68,7 +68,7 @@ def scores(detector, unseen):
 def tolerance(detector):
     """As `docs/detector.md` states it."""
     share = 0.25 if detector.extractor.backbone.low_precision else 0.01
-    return share * detector.calibration.scores.std()
+    return share * float(detector.calibration.scores.std())
 
 
 def test_the_python_api_composes_what_hydra_does(method):

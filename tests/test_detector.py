@@ -277,6 +277,18 @@ def test_scoring_streams_in_constant_memory(digits):
     assert peak(10_000) < 1.5 * peak(1_000)
 
 
+def test_a_camera_may_reuse_its_buffer(digits):
+    detector, frames = quick(digits[0][:10]), np.r_[digits[0][10:13], digits[1][:3]]
+
+    def camera():
+        buffer = np.empty((8, 8), np.uint8)
+        for frame in frames:
+            buffer[:] = frame
+            yield buffer
+
+    assert np.array_equal(detector.score(camera()), detector.score(frames))
+
+
 def rewritten(path, **changes):
     with safetensors.safe_open(path, "pt") as file:
         metadata = file.metadata() | changes

@@ -56,6 +56,9 @@ ANY = {
     "float.tif": lambda a, p: tifffile.imwrite(
         p, real(a), photometric="rgb" if a.ndim == 3 else None
     ),
+    "float-255.tif": lambda a, p: tifffile.imwrite(
+        p, a.astype("f4"), photometric="rgb" if a.ndim == 3 else None
+    ),
     "turned.png": lambda a, p: Image.fromarray(np.rot90(a)).save(p, exif=turned(6)),
     "turned.tif": lambda a, p: Image.fromarray(np.rot90(a, -1)).save(p, exif=turned(8)),
     "turned-16.tif": lambda a, p: tifffile.imwrite(

@@ -93,7 +93,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         from oneclass import environment
 
-        os.environ.update(environment.variables())  # W&B and the model hub read their own
+        environment.export()
         if parsed is None:
             importlib.import_module("oneclass.sweep").main(arguments[1:])
         else:

@@ -197,7 +197,9 @@ class Detector:
         device = hardware.pick_device(accelerator)
         try:
             backbone = _restore_backbone(Spec(**description["backbone"]), parts["backbone"])
-            levels = Levels(**{kind: tuple(span) for kind, span in description["levels"].items()})
+            levels = Levels(
+                **{kind: span and tuple(span) for kind, span in description["levels"].items()}
+            )
             model = models.rebuild(description["model"], parts["model"])
             scores, heat = parts["calibration"]["scores"].numpy(), description["heat_range"]
             return cls(

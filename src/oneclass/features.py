@@ -15,7 +15,7 @@ from oneclass import images
 from oneclass.backbones import Backbone
 from oneclass.errors import UnreadableImage
 from oneclass.levels import Levels
-from oneclass.sources import ArrayImage, Source
+from oneclass.sources import ArrayImage, PillowImage, Source
 
 T = TypeVar("T")
 Row = dict[str, np.ndarray]  # one image's outputs by name
@@ -55,6 +55,15 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
+def _suits_a_thread(source: Source) -> bool:
+    """Handing over a small array costs more than resizing it, and a PIL image loads unsafely."""
+    return (
+        source.array.size > 2**16
+        if isinstance(source, ArrayImage)
+        else not isinstance(source, PillowImage)
+    )
+
+
 @dataclass(frozen=True)
 class Extractor:
     """Decodes images and runs them through a backbone."""
@@ -82,9 +91,8 @@ class Extractor:
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             ahead: deque[tuple[list[Source], Iterator[Pixels]]] = deque()
             for batch in batched(sources, self.backbone.batch_size):
-                # Handing a small array to a thread costs more than resizing it.
-                small = isinstance(batch[0], ArrayImage) and batch[0].array.size < 2**16
-                ahead.append((batch, (map if small else pool.map)(self.pixels, batch)))
+                mapping = pool.map if all(map(_suits_a_thread, batch)) else map
+                ahead.append((batch, mapping(self.pixels, batch)))
                 if len(ahead) > 1:
                     batch, decoded = ahead.popleft()
                     yield batch, list(decoded)

@@ -12,7 +12,7 @@ from typing import Any
 
 from oneclass.errors import OneClassError
 
-_LITTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information"}
+_LITTER = {"__macosx", "@eadir", "lost+found", "$recycle.bin", "system volume information"}
 
 
 @contextmanager
@@ -32,6 +32,12 @@ def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
         raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """The scratch files of writers that were killed. The caller must have the folder to itself."""
+    for path in folder.glob(f".{'[0-9a-f]' * 32}.part"):
+        path.unlink()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -71,7 +77,9 @@ def walk(
     if real in _above:  # a link back up
         return
     for entry in sorted(_entries(folder), key=lambda entry: entry.name):
-        if entry.is_dir():
+        if entry.is_dir() and not os.access(entry, os.R_OK):
+            yield entry.path  # to be reported as unreadable, which spares the rest
+        elif entry.is_dir():
             yield from walk(entry.path, suffixes, (*_above, real))
         elif entry.name.lower().endswith(suffixes):
             yield entry.path

@@ -131,7 +131,7 @@ def _check_extent(width: int, height: int, pages: int) -> None:
 def _open_file(path: str) -> Iterator[Opened]:
     """Pillow cuts colour of more than 8 bits down to 8, so those files go to other decoders."""
     if not os.path.isfile(path):
-        raise ValueError("no such file; check the path")
+        raise ValueError("no such file, or no permission to read it; check the path")
     with open(path, "rb") as file:
         head = file.read(26)
         if not head:

@@ -13,7 +13,7 @@ class Levels:
     """Fixed once from the training images. Per image, a frame with failed lighting would pass."""
 
     integer: Span = (0, 65535)
-    real: Span = (0, 1)
+    real: Span | None = None  # None: training had no such image
 
     @classmethod
     def of(cls, arrays: Iterable[np.ndarray]) -> "Levels":
@@ -30,8 +30,11 @@ class Levels:
         )
 
     def to_bytes(self, array: np.ndarray) -> np.ndarray:
-        black, white = self.real if array.dtype.kind == "f" else self.integer
-        low, high, width = float(array.min()), float(array.max()), white - black
+        low, high = float(array.min()), float(array.max())
+        # Untrained, floats are 0 to 1. What overflows that is 0 to 255: a guess that only darkens.
+        real = self.real or (0, 255 if high > 2 and low >= 0 else 1)
+        black, white = real if array.dtype.kind == "f" else self.integer
+        width = white - black
         # A highlight may overshoot and is clipped. Far outside, the image is on another scale.
         if low < black - width / 2 or high > white + width:
             raise ValueError(

@@ -9,7 +9,9 @@ from tqdm import tqdm
 def bar(description: str, total: int | None, unit: str = "image", **options: Any) -> tqdm:
     """A bar that shows once a step has taken a second. In a log file it updates rarely."""
     live = sys.stderr.isatty() or "ipykernel" in sys.modules
-    interval = {"delay": 1, "mininterval": 0.2} if live else {"delay": 5, "mininterval": 15}
+    interval = (
+        {"delay": 1, "mininterval": 0.2} if live else {"delay": 5, "mininterval": 15, "miniters": 1}
+    )
     return tqdm(desc=description, total=total, unit=unit, leave=False, **interval, **options)
 
 

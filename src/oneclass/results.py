@@ -86,8 +86,8 @@ class RunFolder:
                     f"{self.path} holds results of other settings. Choose another output_dir, "
                     "or add overwrite=true to replace them."
                 )
-            for leftover in (*self.path.glob(".*.part"), *self.path.glob("*/.*.part")):
-                leftover.unlink()
+            for folder in ("", "targets", "checkpoints", "detectors"):
+                files.remove_leftovers(self.path / folder)
             files.write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False))
             yield
         finally:
@@ -110,8 +110,11 @@ class RunFolder:
         for saved in self.path.glob("targets/*.json"):
             (self.path / "detectors" / f"{saved.stem}.safetensors").unlink(missing_ok=True)
             saved.unlink()
-        for saved in self.path.glob(f"checkpoints/{'[0-9a-f]' * 64}.ckpt"):
-            saved.unlink()
+        self._remove_checkpoints()
+
+    def _remove_checkpoints(self) -> None:
+        for path in self.path.glob(f"checkpoints/{'[0-9a-f]' * 64}.ckpt"):
+            path.unlink()
 
     def _file(self, target: str) -> Path:
         return self.path / "targets" / f"{files.file_name(target)}.json"
@@ -168,5 +171,4 @@ class RunFolder:
                 writer.writerows([target, spreadsheet_text(image), *rest] for image, *rest in rows)
         files.write_text(self.path / "report.html", report)
         files.write_text(self.path / "metrics.json", json.dumps(summary, indent=2) + "\n")
-        for stale in self.path.glob(f"checkpoints/{'[0-9a-f]' * 64}.ckpt"):
-            stale.unlink()
+        self._remove_checkpoints()

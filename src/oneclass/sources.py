@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +21,7 @@ IMAGE_SUFFIXES = (
     *(".pgm", ".ppm", ".pbm", ".pnm", ".jp2"),
     *(".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".exr", ".dcm"),
 )
+_IN_MEMORY = (np.ndarray, torch.Tensor, Image.Image)
 
 
 @dataclass(eq=False)
@@ -107,6 +108,9 @@ def as_sources(images: Any, name: str = "image") -> Iterator[Source]:
         yield from _from_array(images, name)
     elif isinstance(images, Iterable):
         for index, item in enumerate(images):
+            # Images are read ahead in batches, and a stream may reuse or close what it has given.
+            if not isinstance(images, Sequence) and isinstance(item, _IN_MEMORY):
+                item = item.detach().clone() if isinstance(item, torch.Tensor) else item.copy()
             yield from as_sources(item, f"{name}[{index}]")
     else:
         raise OneClassError(

@@ -66,6 +66,10 @@ def _group_of(sweep_folder: str) -> str:
     return f"{folder.name}-{files.fingerprint(str(folder))[:6]}"
 
 
+class _PastHydra(BaseException):
+    """Carries a single run's error out. Hydra would put a line of its own before the message."""
+
+
 def job(composed: DictConfig) -> None:
     state = HydraConfig.get()
     in_sweep = state.mode == RunMode.MULTIRUN
@@ -84,7 +88,7 @@ def job(composed: DictConfig) -> None:
         experiment.run(experiment.Job(settings, names, folder, group))
     except Exception as error:
         if not in_sweep:
-            raise
+            raise _PastHydra from error
         reason = explain(error)
         progress.say(f"Failed: {reason or traceback.format_exc()}")
         record_failure(folder, list(state.overrides.task), reason or repr(error))
@@ -155,6 +159,8 @@ def main(arguments: list[str]) -> None:
     Sweep.current, failure = None, None
     try:
         hydra.main(str(config.FOLDER), "config", version_base="1.3")(job)()
+    except _PastHydra as carrier:
+        failure = carrier.__cause__
     except Exception as error:
         failure = _in_plain_words(error)
     if Sweep.current is not None:

@@ -35,7 +35,7 @@ class SlurmLauncher(Launcher):
     ) -> Sequence[JobReturn]:
         import shutil
 
-        from oneclass.errors import OneClassError, first_line
+        from oneclass.errors import OneClassError
 
         if not shutil.which("sbatch"):
             raise OneClassError(
@@ -47,8 +47,12 @@ class SlurmLauncher(Launcher):
                 pool.submit(self.submitter.launch, [overrides], n) for n, overrides in numbered
             ]
         return [
-            lost(job_config(self.context, self.config, overrides, n), f"Slurm: {first_line(error)}")
+            lost(job_config(self.context, self.config, overrides, n), _reason(error))
             if (error := future.exception())
             else future.result()[0]
             for (n, overrides), future in zip(numbered, futures, strict=True)
         ]
+
+
+def _reason(error: BaseException) -> str:
+    return "Slurm: " + " ".join(str(error).split())[:300]
