@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -239,7 +240,7 @@ def test_the_callers_state_is_left_alone(digits, tmp_path):
         root = logging.getLogger()
         generators = (
             random.getstate(),
-            np.random.get_state()[1].tolist(),
+            str(np.random.get_state()[1:3]),
             torch.get_rng_state().tolist(),
         )
         return (
@@ -253,9 +254,9 @@ def test_the_callers_state_is_left_alone(digits, tmp_path):
     with initialize(version_base="1.3"), torch.no_grad():
         before = state()
         settings = {"backbone.image_size": 40, "trainer.max_steps": 2}
-        Detector.fit(digits[0][:8], method="occnn", backbone="resnet18", settings=settings).save(
-            tmp_path / "m"
-        )
+        Detector.fit(
+            digits[0][:8], method="ocsvm_plus", backbone="resnet18", settings=settings
+        ).save(tmp_path / "m")
         Detector.load(tmp_path / "m").score(digits[0][0])
         assert state() == before
         assert compose(overrides=["+mine=1"]) == {"mine": 1}
@@ -287,6 +288,45 @@ def test_a_camera_may_reuse_its_buffer(digits):
             yield buffer
 
     assert np.array_equal(detector.score(camera()), detector.score(frames))
+
+
+def test_frames_of_two_products_before_a_fixed_camera_are_not_copies(digits):
+    noise = np.random.default_rng(0).integers(0, 6, (2, 20, 8, 8), np.uint8)
+    frames = np.stack([digits[0][0], digits[1][0]])[:, None] // 2 + noise
+    assert len(quick(frames.reshape(40, 8, 8)).calibration.scores) == 40
+
+
+def test_a_truncated_pil_image_spares_the_rest(parts, tmp_path):
+    paths = sorted(save_all(tmp_path, parts[:7]).iterdir())
+    paths[2].write_bytes(paths[2].read_bytes()[:999])
+    detector = quick([Image.open(path) for path in paths])
+    assert [error.name for error in detector.skipped] == ["image[2]"]
+    outcomes = detector.inspect(Image.open(path) for path in paths)
+    assert [isinstance(outcome, OneClassError) for outcome in outcomes] == [
+        i == 2 for i in range(7)
+    ]
+
+
+def test_a_shell_glob_may_bring_litter(digits, tree, tmp_path):
+    quick(digits[0][:5]).save(tmp_path / "m.safetensors")
+    (tree / "empty").mkdir()
+    for name in ("Thumbs.db", "notes.txt", "._a.png"):
+        (tree / name).touch()
+    run("score", tmp_path / "m.safetensors", *tree.iterdir(), "--csv", tmp_path / "out.csv")
+    assert len(rows_of(tmp_path / "out.csv")) == 60
+
+
+def test_fit_does_not_replace_a_networks_weights(tree, tmp_path, fails):
+    path = tmp_path / "model.safetensors"
+    safetensors.torch.save_file({"w": torch.ones(1)}, path)
+    assert "so it stays" in fails(run, "fit", tree, "--weights", path, "-o", path)
+
+
+def test_threads_may_share_a_detector(model, parts):
+    detector = Detector.load(model)
+    with ThreadPoolExecutor(3) as pool:
+        together = np.concatenate(list(pool.map(detector.score, parts[24:30])))
+    assert together.tolist() == [detector.score(part)[0] for part in parts[24:30]]
 
 
 def rewritten(path, **changes):

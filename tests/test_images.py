@@ -51,6 +51,9 @@ ANY = {
     "alpha.png": lambda a, p: Image.fromarray(opaque(a)).save(p),
     "16.png": lambda a, p: p.write_bytes(imagecodecs.png_encode(deep(a))),
     "16-alpha.png": lambda a, p: p.write_bytes(imagecodecs.png_encode(opaque(deep(a)))),
+    "16.pnm": lambda a, p: p.write_bytes(
+        b"P%d 60 40 65535\n" % (3 + a.ndim) + deep(a).astype(">u2").tobytes()
+    ),
     "16.tif": lambda a, p: tifffile.imwrite(p, deep(a), compression="lzw"),
     "16-big-endian.tif": lambda a, p: tifffile.imwrite(p, deep(a), byteorder=">"),
     "float.tif": lambda a, p: tifffile.imwrite(
@@ -98,7 +101,17 @@ def test_one_picture_is_the_same_in_every_python_form(photo):
 
 
 def test_transparent_parts_are_white():
-    assert (decoded(np.zeros((5, 5, 4), np.uint8)) == 255).all()
+    cutout = np.full((5, 5, 4), 20, np.uint8)
+    cutout[..., 3] = [0, 60, 128, 200, 255]
+    assert decoded(cutout)[0, [0, 4], 0].tolist() == [255, 20]
+    assert np.array_equal(decoded(deep(cutout)), decoded(cutout))
+
+
+def test_a_glint_is_clipped_and_a_dark_frame_is_not_taken_for_bytes():
+    frame, levels = np.full((5, 5), 200), Levels(integer=(0, 1023))
+    assert decoded(frame, levels).max() == 50
+    frame[0, 0] = 4095
+    assert decoded(frame, levels)[0, :2, 0].tolist() == [255, 50]
 
 
 @pytest.mark.parametrize("mode", ["L", "RGB"])

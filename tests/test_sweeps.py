@@ -9,7 +9,6 @@ import subprocess
 import threading
 import time
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -129,7 +128,7 @@ def test_compare_averages_over_seeds_and_nothing_else(tmp_path, train, capsys, f
 def test_a_backbone_that_a_method_ignores_is_not_a_further_seed(tmp_path, capsys):
     run(
         *sweep(
-            tmp_path, "method=dbn", "backbone=alexnet,vgg16", "targets=[0]", "trainer.max_steps=2"
+            tmp_path, "method=dbn", "backbone=alexnet,timm", "targets=[0]", "trainer.max_steps=2"
         )
     )
     (row,) = compared(capsys, tmp_path)

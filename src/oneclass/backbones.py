@@ -173,11 +173,13 @@ def pixels(image_size: ImageSize, channels: Channels | None = None) -> Backbone:
 
 
 def pretrained(
-    name: str,
+    name: str | None,
     weights: Path | None = None,
     image_size: ImageSize | None = None,
     patch_layers: tuple[str, ...] | None = None,
 ) -> Backbone:
+    if name is None:
+        raise OneClassError("backbone.name is not set. Add, say, backbone.name=resnet50.a1_in1k.")
     file = weights.expanduser() if weights else None
     status = file.stat() if file and file.exists() else None
     edition = status and (status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -12,6 +12,8 @@ from torch import Tensor
 from oneclass.errors import OneClassError
 from oneclass.models.shallow import squared_distances
 
+_MOST_COPIES = 10
+
 
 def _exact(rate: float) -> Fraction:
     return Fraction(rate).limit_denominator(10**9)  # 20 × 0.05 must be 1, not a hair off it
@@ -73,14 +75,14 @@ def distinct(thumbnails: Tensor) -> np.ndarray:
 def copy_groups(thumbnails: Tensor) -> np.ndarray:
     """For each image, the first of those that are copies of it, such as re-saved or resized.
 
-    Copies are a few grey levels apart, and far closer than their other neighbours. Frames from a
-    fixed camera are close too, but all about equally so.
+    Copies are a few grey levels apart, and far closer than their other neighbours. So are the
+    frames of one product among several before a fixed camera; only their number tells them apart.
     """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
     count, pixels = thumbnails.shape
-    k = min(50, count // 2) + 1
+    k = min(_MOST_COPIES, count // 2) + 1
     pairs = []
     for start in range(0, count, 4096):
         squared = squared_distances(thumbnails[start : start + 4096], thumbnails)

@@ -4,6 +4,7 @@ import os
 import sys
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from oneclass.errors import OneClassError, UnreadableImage
 
 if TYPE_CHECKING:
     from oneclass.detector import Detector
+    from oneclass.sources import Source
 
 _LISTED = 10
 
@@ -31,6 +33,40 @@ def _check_output(path: Path, suffixes: tuple[str, ...]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         raise OneClassError(f"Can't write into {path.parent}. Choose another folder.")
+
+
+def _holds_other_weights(path: Path) -> bool:
+    """`model.safetensors` is also what the model hub calls every network."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "np") as file:
+            return "oneclass" not in (file.metadata() or {})
+    except SafetensorError:
+        return False  # a damaged detector is there to be replaced
+
+
+def _images_in(paths: list[str]) -> "Iterator[tuple[str, Source]]":
+    """Each image with the argument that it came from. A shell glob brings litter along."""
+    from oneclass.sources import IMAGE_SUFFIXES, as_sources
+
+    def wanted(path: str) -> bool:
+        if os.path.isdir(path):
+            return not files.is_litter(os.path.basename(path)) and any(
+                files.walk(path, IMAGE_SUFFIXES)
+            )
+        image = path.lower().endswith(IMAGE_SUFFIXES) and not files.is_litter(
+            os.path.basename(path)
+        )
+        return image or not os.path.exists(path)  # a mistyped name must be reported
+
+    kept = list(filter(wanted, paths)) if len(paths) > 1 else paths
+    if not kept:
+        raise OneClassError(f"There are no images in {paths[0]} or the other paths. Check them.")
+    if ignored := len(paths) - len(kept):
+        first = next(path for path in paths if not wanted(path))
+        progress.say(f"Ignoring {ignored} path(s) without images, such as {_printable(first)}")
+    return ((path, source) for path in kept for source in as_sources(path))
 
 
 def _detector_class() -> "type[Detector]":
@@ -64,13 +100,17 @@ def fit(arguments: Namespace) -> None:
         if not os.path.exists(os.path.expanduser(path)):
             raise OneClassError(f"There is no folder or image {path}. Check the path.")
     _check_output(arguments.output, (".safetensors",))
+    if arguments.output.exists() and _holds_other_weights(arguments.output):
+        raise OneClassError(
+            f"{arguments.output} holds weights and is not a detector, so it stays. "
+            "Choose another name with -o."
+        )
     settings = dict(map(_setting, arguments.set))
     if arguments.weights:
         settings["backbone.weights"] = arguments.weights
     detectors = _detector_class()
-    from oneclass.sources import as_sources
 
-    found = [(root, source) for root in arguments.images for source in as_sources(root)]
+    found = list(_images_in(arguments.images))
     labels = None
     if arguments.classes:
         labels = [
@@ -111,14 +151,11 @@ def score(arguments: Namespace) -> None:
             _check_output(path, suffixes)
     detectors = _detector_class()
     from oneclass.reporting import gallery, tables
-    from oneclass.sources import as_sources
 
     detector = detectors.load(arguments.detector)
     heatmaps = arguments.heatmaps and gallery.HeatmapFolder(arguments.heatmaps, detector)
     page = arguments.report and gallery.Gallery(detector)
-    for path in arguments.images:
-        next(as_sources(path))  # an empty folder is refused now, not after hours on the others
-    sources = (s for s in as_sources(arguments.images) if not (heatmaps and heatmaps.holds(s)))
+    sources = (s for _, s in _images_in(arguments.images) if not (heatmaps and heatmaps.holds(s)))
     counts: Counter[str] = Counter()
     with ExitStack() as stack:
         writer = arguments.csv and stack.enter_context(tables.csv_writer(arguments.csv))

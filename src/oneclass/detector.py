@@ -1,6 +1,7 @@
 """Backbone, model and threshold in one. Scoring imports neither Lightning nor scikit-learn."""
 
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -21,6 +22,8 @@ from oneclass.sources import Source, as_sources
 
 if TYPE_CHECKING:
     from oneclass.fitting import Fitted
+
+_SCORING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,8 @@ class Detector:
     @torch.no_grad()
     def _details(self, decoded: list[np.ndarray]) -> dict[str, np.ndarray]:
         backbone = self.extractor.backbone
-        with torch.autocast(backbone.device.type, enabled=False):  # whatever the caller has on
+        # One batch at a time: the backbone's hooks and PyTorch's switches are shared by threads.
+        with _SCORING, hardware.repeatable(), torch.autocast(backbone.device.type, enabled=False):
             features = backbone(self.extractor.as_input(decoded), self.model.reads)
             details = self.model.details(*(features[name] for name in self.model.reads))
         return {name: value.cpu().numpy() for name, value in details.items()}
@@ -167,6 +171,7 @@ class Detector:
         description = {
             "method": self.method,
             "backbone": asdict(backbone.spec),
+            "low_precision": backbone.low_precision,
             "levels": asdict(self.extractor.levels),
             "model": models.describe(self.model),
             "false_alarm_rate": self.calibration.asked_rate,
@@ -196,6 +201,8 @@ class Detector:
         description, parts = detector_file.read(path)
         device = hardware.pick_device(accelerator)
         try:
+            if precision == "auto" and not description["low_precision"]:
+                precision = "float32"  # as its threshold was
             backbone = _restore_backbone(Spec(**description["backbone"]), parts["backbone"])
             levels = Levels(
                 **{kind: span and tuple(span) for kind, span in description["levels"].items()}

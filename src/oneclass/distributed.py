@@ -3,7 +3,7 @@
 import os
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import torch
@@ -33,6 +33,11 @@ def gather(value: T) -> list[T]:
     if _ours:
         dist.all_gather_object(values, value)
     return values
+
+
+def copy_from_first(tensors: Iterable[torch.Tensor]) -> None:
+    for tensor in tensors if _ours else ():
+        dist.broadcast(tensor, src=0)
 
 
 def launch(work: Callable[..., None], arguments: tuple[Any, ...], count: int, cuda: bool) -> None:

@@ -40,6 +40,7 @@ def explain(error: BaseException) -> str | None:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         remedy = "Free some space and run again." if full else "Check the path and its permissions."
         return f"{error.filename or 'A file or folder'}: {error.strerror}. {remedy}"
-    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+    exhausted = "can't allocate memory" in str(error) or type(error).__name__ == "OutOfMemoryError"
+    if isinstance(error, MemoryError) or exhausted:
         return "Out of memory. Use a smaller backbone, image size or batch size."
     return None

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oneclass import images
+from oneclass import hardware, images
 from oneclass.backbones import Backbone
 from oneclass.errors import UnreadableImage
 from oneclass.levels import Levels
-from oneclass.sources import ArrayImage, PillowImage, Source
+from oneclass.sources import ArrayImage, Source
 
 T = TypeVar("T")
 Row = dict[str, np.ndarray]  # one image's outputs by name
@@ -56,12 +56,8 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 def _suits_a_thread(source: Source) -> bool:
-    """Handing over a small array costs more than resizing it, and a PIL image loads unsafely."""
-    return (
-        source.array.size > 2**16
-        if isinstance(source, ArrayImage)
-        else not isinstance(source, PillowImage)
-    )
+    """Handing over a small array costs more than resizing it."""
+    return not isinstance(source, ArrayImage) or source.array.size > 2**16
 
 
 @dataclass(frozen=True)
@@ -116,7 +112,7 @@ class Extractor:
         # Kernels round differently by batch size. Full batches keep an image's features the same
         # to the last bit, whichever others were missing from the cache.
         filler = decoded[:1] * (self.backbone.batch_size - len(decoded))
-        with torch.no_grad():
+        with torch.no_grad(), hardware.repeatable():
             found = self.backbone(self.as_input(decoded + filler), outputs)
         arrays = {name: value.cpu().contiguous().numpy() for name, value in found.items()}
         return ({name: arrays[name][i] for name in outputs} for i in range(len(decoded)))

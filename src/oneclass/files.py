@@ -51,9 +51,13 @@ def natural_order(name: str) -> list[Any]:
     return [[int(part) if i % 2 else part for i, part in enumerate(parts)], name]
 
 
+def is_litter(name: str) -> bool:
+    return (name.startswith(".") and name not in (".", "..")) or name.lower() in _LITTER
+
+
 def _entries(folder: Path | str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
-        return [e for e in entries if e.name[0] != "." and e.name.lower() not in _LITTER]
+        return [e for e in entries if not is_litter(e.name)]
 
 
 def subfolders(folder: Path) -> dict[str, Path]:

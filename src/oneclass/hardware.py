@@ -1,5 +1,6 @@
 """Which device and number format are fastest here."""
 
+from contextlib import AbstractContextManager
 from typing import Literal
 
 import torch
@@ -16,6 +17,11 @@ def pick_device(accelerator: Accelerator = "auto") -> torch.device:
     if accelerator in ("auto", "cpu"):
         return torch.device("cpu")
     raise OneClassError("PyTorch sees no GPU on this machine. Set trainer.accelerator=auto.")
+
+
+def repeatable() -> AbstractContextManager[None]:
+    """cuDNN's defaults sum in any order, and round float32 to fewer bits."""
+    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
 
 
 def uses_bfloat16(device: torch.device, precision: Precision = "auto") -> bool:

@@ -6,15 +6,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import imagecodecs
 import numpy as np
 import tifffile
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFile, ImageFont, ImageOps
 
 from oneclass.errors import UnreadableImage, first_line
 from oneclass.levels import Levels
-from oneclass.sources import ArrayImage, FileImage, Glyph, PillowImage, Source
+from oneclass.sources import ArrayImage, BrokenImage, FileImage, Glyph, PillowImage, Source
 
 MAX_PIXELS = 120_000_000
 GLYPH_SIZE = 96
@@ -31,8 +32,22 @@ _TURNS = {
 }
 _FONT_LOCK = threading.Lock()  # a FreeType face is not safe to share between threads
 
-# An 8-bit picture, perhaps not decoded yet, or the values of a deeper one and its orientation.
-Opened = Image.Image | tuple[np.ndarray, int]
+
+class Deep(NamedTuple):
+    """A picture of more than 8 bits."""
+
+    values: np.ndarray
+    orientation: int
+    opacity: Image.Image | None = None
+
+    def at_eight_bits(self, levels: Levels) -> Image.Image:
+        image = Image.fromarray(levels.to_bytes(self.values))
+        if self.opacity:
+            image.putalpha(self.opacity)
+        return image.transpose(_TURNS[self.orientation]) if self.orientation in _TURNS else image
+
+
+Opened = Image.Image | Deep  # the former perhaps not decoded yet
 
 
 def picture(source: Source, levels: Levels, at_least: int) -> Image.Image:
@@ -44,9 +59,7 @@ def picture(source: Source, levels: Levels, at_least: int) -> Image.Image:
                 opened.draft(None, (at_least, at_least))
             image = ImageOps.exif_transpose(opened)
         else:
-            array, orientation = opened
-            image = Image.fromarray(levels.to_bytes(array))
-            image = image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+            image = opened.at_eight_bits(levels)
         if box:
             left, top, right, bottom = box
             right, bottom = min(right, image.width), min(bottom, image.height)
@@ -80,8 +93,8 @@ def survey(sources: Sequence[Source]) -> tuple[Levels, int]:
                 if isinstance(opened, Image.Image):
                     grey = opened.mode in ("1", "L", "LA")
                 else:
-                    grey = opened[0].ndim == 2
-                    yield opened[0]
+                    grey = opened.values.ndim == 2
+                    yield opened.values
                 channels = channels if grey else 3
 
     # Files can differ one from the next. A dataset's arrays or glyphs are all of one kind.
@@ -108,6 +121,8 @@ def _opened(source: Source) -> Iterator[Opened]:
                 yield _from_pillow(source.image)
             case Glyph():
                 yield _draw(source)
+            case BrokenImage():
+                raise ValueError(source.reason)
     except Image.UnidentifiedImageError:
         reason = "not an image in a supported format; save it as PNG, JPEG or TIFF"
         raise UnreadableImage(source.name, reason) from None
@@ -146,6 +161,8 @@ def _open_file(path: str) -> Iterator[Opened]:
             if image.format == "PNG" and head[24] == 16 and image.mode in ("RGB", "RGBA", "LA"):
                 array = imagecodecs.png_decode(Path(path).read_bytes())
                 yield _from_array(array, image.getexif().get(_ORIENTATION, 1))
+            elif head[:2] == b"P6" and (deep := _deep_ppm(image, file)):
+                yield deep
             else:
                 yield _from_pillow(image)
 
@@ -169,6 +186,16 @@ def _deep_tiff(path: str) -> Opened | None:
         return _from_array(array, int(page.tags.valueof(_ORIENTATION, 1)))
 
 
+def _deep_ppm(image: ImageFile.ImageFile, file: BinaryIO) -> Opened | None:
+    _, _, start, arguments = image.tile[0]
+    if not isinstance(arguments, tuple) or (white := arguments[-1]) <= 255:
+        return None
+    file.seek(start)
+    values = np.frombuffer(file.read(6 * image.width * image.height), ">u2")
+    stretched = (values * (65535 / white)).round().astype(np.uint16)
+    return _from_array(stretched.reshape(image.height, image.width, 3))
+
+
 def _from_pillow(image: Image.Image) -> Opened:
     if image.mode == "F" or image.mode.startswith("I"):
         return _from_array(np.asarray(image), image.getexif().get(_ORIENTATION, 1))
@@ -181,16 +208,15 @@ def _from_array(array: np.ndarray, orientation: int = 1) -> Opened:
         array = array[..., 0]
     if array.dtype.kind == "b" or array.dtype == np.uint8:
         return Image.fromarray(array)
-    if array.dtype == np.int64 and 0 <= array.min() <= array.max() <= 255:
-        return Image.fromarray(array.astype(np.uint8))  # bytes that NumPy widened: no camera's type
     if not np.isfinite(array).all():
         raise ValueError("some pixels are NaN or infinite; repair or replace the image")
     if array.ndim == 3 and array.shape[2] in (2, 4):
         # Alpha has a scale of its own, which says nothing about the levels of the colours.
-        colours, alpha = array[..., :-1], array[..., -1:]
-        array = np.where(alpha > alpha.max() / 2, colours, colours.max())
-        return _from_array(array, orientation)
-    return array, orientation
+        colours, alpha = array[..., :-1], array[..., -1]
+        opaque = max(float(alpha.max()), 1)
+        opacity = Image.fromarray((alpha * (255 / opaque)).round().clip(0, 255).astype(np.uint8))
+        return Deep(colours[..., 0] if array.shape[2] == 2 else colours, orientation, opacity)
+    return Deep(array, orientation)
 
 
 @lru_cache(maxsize=8)

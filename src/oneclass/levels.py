@@ -10,10 +10,13 @@ Span = tuple[float, float]
 
 @dataclass(frozen=True)
 class Levels:
-    """Fixed once from the training images. Per image, a frame with failed lighting would pass."""
+    """Fixed once from the training images. Per image, a frame with failed lighting would pass.
 
-    integer: Span = (0, 65535)
-    real: Span | None = None  # None: training had no such image
+    A span is None where training had no image of that kind.
+    """
+
+    integer: Span | None = None
+    real: Span | None = None
 
     @classmethod
     def of(cls, arrays: Iterable[np.ndarray]) -> "Levels":
@@ -33,10 +36,14 @@ class Levels:
         low, high = float(array.min()), float(array.max())
         # Untrained, floats are 0 to 1. What overflows that is 0 to 255: a guess that only darkens.
         real = self.real or (0, 255 if high > 2 and low >= 0 else 1)
-        black, white = real if array.dtype.kind == "f" else self.integer
+        # No camera gives int64. That is how NumPy holds bytes which it was handed as numbers.
+        integer = self.integer or (0, 255 if array.dtype == np.int64 and high <= 255 else 65535)
+        black, white = real if array.dtype.kind == "f" else integer
         width = white - black
-        # A highlight may overshoot and is clipped. Far outside, the image is on another scale.
-        if low < black - width / 2 or high > white + width:
+        # Highlights may overshoot and are clipped. If most of it does, it is on another scale.
+        if (low < black - width / 2 or high > white + width) and np.mean(
+            (array < black) | (array > white)
+        ) > 0.25:
             raise ValueError(
                 f"its values run from {low:g} to {high:g}, but black is {black:g} and white is "
                 f"{white:g} here; save it on the training images' scale"

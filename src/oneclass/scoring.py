@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from oneclass import progress
+from oneclass import hardware, progress
 from oneclass.features import Features
 from oneclass.models.base import Details, Model
 
@@ -23,7 +23,7 @@ def inputs_for(model: Model, features: Features) -> list[Tensor]:
 def evaluate(model: Model, features: Features, description: str = "Scoring") -> Details:
     """Every image's details but for its reconstruction, which would fill the memory."""
     batches = []
-    with progress.bar(description, len(features)) as bar:
+    with progress.bar(description, len(features)) as bar, hardware.repeatable():
         for batch in features.batches(model.batch_size):
             details = model.details(*inputs_for(model, batch))
             batches.append({k: v.cpu() for k, v in details.items() if k != "reconstruction"})

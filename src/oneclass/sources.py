@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from oneclass import files
-from oneclass.errors import OneClassError, UnreadableImage
+from oneclass.errors import OneClassError
 
 # Formats that can't be decoded are listed too, so that they are reported and not passed over.
 IMAGE_SUFFIXES = (
@@ -21,7 +21,6 @@ IMAGE_SUFFIXES = (
     *(".pgm", ".ppm", ".pbm", ".pnm", ".jp2"),
     *(".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".exr", ".dcm"),
 )
-_IN_MEMORY = (np.ndarray, torch.Tensor, Image.Image)
 
 
 @dataclass(eq=False)
@@ -67,12 +66,17 @@ class PillowImage(Source):
 
     def hash_content(self) -> str:
         image = self.image
-        try:
-            pixels = image.tobytes()
-        except (OSError, ValueError) as error:
-            raise UnreadableImage(self.name, str(error)) from error
+        pixels = image.tobytes()
         look = image.getpalette(), image.info.get("transparency"), image.getexif().get(0x0112)
         return hashlib.sha256(f"{image.size}{image.mode}{look}".encode() + pixels).hexdigest()
+
+
+@dataclass(eq=False)
+class BrokenImage(Source):
+    reason: str
+
+    def hash_content(self) -> str:
+        return "unreadable"
 
 
 @dataclass(eq=False)
@@ -91,27 +95,34 @@ def images_in(folder: Path, root: Path) -> list[Source]:
     return [FileImage(path.removeprefix(prefix), path) for path in paths]
 
 
-def as_sources(images: Any, name: str = "image") -> Iterator[Source]:
-    """Take a path, a folder, a PIL image, an array or a tensor, or any iterable of them."""
+def as_sources(images: Any, name: str = "image", streamed: bool = False) -> Iterator[Source]:
+    """Take a path, a folder, a PIL image, an array or a tensor, or any iterable of them.
+
+    Images are read ahead in batches. A stream may reuse or close what it has given, so its images
+    are copied.
+    """
     if isinstance(images, Source):
         yield images
     elif isinstance(images, str | os.PathLike):
         yield from _from_path(os.path.expanduser(images))
     elif isinstance(images, Image.Image):
-        yield PillowImage(name, images)
+        try:
+            images.load()  # now: after a failed attempt, Pillow may hand out half an image
+        except (OSError, ValueError) as error:
+            yield BrokenImage(name, str(error))
+        else:
+            yield PillowImage(name, images.copy() if streamed else images)
     elif isinstance(images, torch.Tensor):
         images = images.detach().cpu()
-        yield from as_sources(
-            (images.float() if images.is_floating_point() else images).numpy(), name
-        )
+        array = (images.float() if images.is_floating_point() else images).numpy()
+        yield from as_sources(array, name, streamed)
     elif isinstance(images, np.ndarray) and images.dtype.kind in "buif":
-        yield from _from_array(images, name)
+        yield from _from_array(images.copy() if streamed else images, name)
     elif isinstance(images, Iterable):
         for index, item in enumerate(images):
-            # Images are read ahead in batches, and a stream may reuse or close what it has given.
-            if not isinstance(images, Sequence) and isinstance(item, _IN_MEMORY):
-                item = item.detach().clone() if isinstance(item, torch.Tensor) else item.copy()
-            yield from as_sources(item, f"{name}[{index}]")
+            yield from as_sources(
+                item, f"{name}[{index}]", streamed or not isinstance(images, Sequence)
+            )
     else:
         raise OneClassError(
             f"{name} is of type {type(images).__name__}. "

@@ -31,9 +31,10 @@ _NAMED = ("method", "backbone", "dataset")
 
 
 def _job_folder(*, _root_: DictConfig) -> str:
-    groups = {key: _root_[key] for key in map(str, _root_) if key != "hydra"}
+    settings = {key: _root_[key] for key in map(str, _root_) if key != "hydra"}
     plain = {
-        k: OmegaConf.to_container(v) if OmegaConf.is_config(v) else v for k, v in groups.items()
+        k: OmegaConf.to_container(v, resolve=True) if OmegaConf.is_config(v) else v
+        for k, v in settings.items()
     }
     chosen = [_root_.hydra.runtime.choices[group] for group in _NAMED]
     digest = files.fingerprint(results.settings_of(plain))[:8]

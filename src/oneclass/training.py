@@ -64,7 +64,11 @@ class Training:
     def seeded(self) -> Iterator[None]:
         """Seed PyTorch, and give the caller's random state back afterwards."""
         device = self.settings.device
-        with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+        with (
+            torch.random.fork_rng([device] if device.type == "cuda" else []),
+            torch.enable_grad(),
+            hardware.repeatable(),
+        ):
             self.reseed(self.seed)
             yield
 

@@ -1,7 +1,7 @@
 """`hydra/launcher=slurm`: Hydra's submitit launcher, such that a killed job costs only itself."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from hydra.core.utils import JobReturn
@@ -42,17 +42,18 @@ class SlurmLauncher(Launcher):
                 "There is no sbatch here. Start on a Slurm node, or use hydra/launcher=local."
             )
         numbered = list(enumerate(job_overrides, initial_job_idx))
-        with ThreadPoolExecutor(self.parallelism) as pool:
-            futures = [
-                pool.submit(self.submitter.launch, [overrides], n) for n, overrides in numbered
-            ]
+        # This pool's threads are daemons, so Ctrl-C ends the waiting and submits nothing more.
+        with ThreadPool(min(self.parallelism, len(numbered))) as pool:
+            outcomes = pool.starmap(self._submit_and_wait, numbered, chunksize=1)
         return [
-            lost(job_config(self.context, self.config, overrides, n), _reason(error))
-            if (error := future.exception())
-            else future.result()[0]
-            for (n, overrides), future in zip(numbered, futures, strict=True)
+            outcome
+            if isinstance(outcome, JobReturn)
+            else lost(job_config(self.context, self.config, overrides, n), outcome)
+            for (n, overrides), outcome in zip(numbered, outcomes, strict=True)
         ]
 
-
-def _reason(error: BaseException) -> str:
-    return "Slurm: " + " ".join(str(error).split())[:300]
+    def _submit_and_wait(self, number: int, overrides: Sequence[str]) -> JobReturn | str:
+        try:
+            return self.submitter.launch([overrides], number)[0]
+        except Exception as error:
+            return "Slurm: " + " ".join(str(error).split())[:300]

@@ -117,6 +117,7 @@ class GradientMethod(Method):
         self.total_steps = settings.max_steps or by_epochs or self.default_steps(per_epoch)
         training.descend(self, self.total_steps)
         self.to(settings.device).eval()
+        distributed.copy_from_first(self.buffers())  # batch norm's statistics drift apart
         with torch.no_grad():
             model = self.finish()
         self._modules.clear()  # the Trainer's reference cycles must not keep the weights alive

@@ -86,7 +86,8 @@ class DeepSVDD(PixelMethod):
         mean = scoring.apply(self.model.embed, self.model, self.training_set).mean(0)
         # At c = 0, zero weights would be a perfect and useless solution.
         centre = torch.where(mean < 0, mean.clamp(max=-0.1), mean.clamp(min=0.1))
-        self.model.centre.copy_(distributed.gather(centre)[0])
+        self.model.centre.copy_(centre)
+        distributed.copy_from_first([self.model.centre])
         self.model.train()
 
     def finish(self) -> autoencoders.DeepSVDD:

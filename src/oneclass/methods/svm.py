@@ -48,6 +48,7 @@ def _one_class_dual(kernel: Tensor, nu: float) -> Tensor:
     if scale == 0 or nu >= 1:
         return torch.full((count,), 1 / count, dtype=torch.float64)
     svm = OneClassSVM(kernel="precomputed", nu=nu, tol=_TOLERANCE, max_iter=1000 * count + 10**5)
+    svm.random_state = 0  # unused, but it would be drawn from the caller's NumPy generator
     svm.fit(kernel.div_(scale).numpy())
     alpha = np.zeros(count)
     alpha[svm.support_] = svm.dual_coef_[0]
