@@ -9,7 +9,7 @@ import tempfile
 import time
 import zlib
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -50,12 +50,13 @@ class FeatureCache:
         start = time.perf_counter()
         self.folder.mkdir(parents=True, exist_ok=True)
         if extractor.backbone.network is None and not isinstance(sources[0], FileImage):
-            rows: Iterator[tuple[int, Row | UnreadableImage]]
-            rows = enumerate(extractor.rows(sources, outputs))  # quicker than reading an entry
+            # Resizing an array is quicker than reading an entry.
+            rows = (pair for pair in enumerate(extractor.rows(sources, outputs)))
         else:
             rows = self._rows(extractor, sources, outputs)
         readable, errors = np.zeros(len(sources), bool), {}
         with ExitStack() as stack:
+            stack.callback(rows.close)  # it holds locks, which must not outlive a failed write
             bar = stack.enter_context(progress.bar("Features", len(sources)))
             sheets = {
                 name: _Sheet(stack.enter_context(tempfile.TemporaryFile(dir=self.folder)))
@@ -76,7 +77,7 @@ class FeatureCache:
 
     def _rows(
         self, extractor: Extractor, sources: Sequence[Source], outputs: Collection[str]
-    ) -> Iterator[tuple[int, Row | UnreadableImage]]:
+    ) -> Generator[tuple[int, Row | UnreadableImage], None, None]:
         """Read what is there and compute the rest, leaving to other processes what they hold."""
         backbone = extractor.backbone
         key = _EDITION, backbone.digest, backbone.low_precision, backbone.device.type

@@ -100,14 +100,16 @@ class LocalLauncher(Launcher):
 
 def _isolated(shared: bytes, config: DictConfig, slot: Slot) -> JobReturn:
     """A pool to itself, since one dead worker takes its whole pool down."""
+    import cloudpickle
+
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         try:
-            return pool.submit(_work, shared, config, slot).result()
+            return cloudpickle.loads(pool.submit(_work, shared, config, slot).result())
         except BrokenProcessPool:
             return lost(config, "Its process was killed, perhaps for want of memory.")
 
 
-def _work(shared: bytes, config: DictConfig, slot: Slot) -> JobReturn:
+def _work(shared: bytes, config: DictConfig, slot: Slot) -> bytes:
     import cloudpickle
     import threadpoolctl
     import torch
@@ -122,4 +124,7 @@ def _work(shared: bytes, config: DictConfig, slot: Slot) -> JobReturn:
     state, context, task = cloudpickle.loads(shared)
     Singleton.set_state(state)
     setup_globals()
-    return run_job(task, config, "hydra.sweep.dir", "hydra.sweep.subdir", context)
+    # Hydra reloads its plugins' modules here, after which plain pickle disowns their classes.
+    return cloudpickle.dumps(
+        run_job(task, config, "hydra.sweep.dir", "hydra.sweep.subdir", context)
+    )
