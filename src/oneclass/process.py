@@ -10,7 +10,7 @@ import threading
 import warnings
 from functools import cache
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
@@ -18,8 +18,10 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 def prepare() -> None:
     if _GLIBC:
         # By default each large tensor is mapped afresh and unmapped when freed, so every step
-        # pays again for faulting its pages in. Keep freed memory, and use it again.
-        _GLIBC.mallopt(_M_MMAP_MAX, 0)
+        # pays again for faulting its pages in. Keep freed memory and use it again, but for blocks
+        # as large as VGG's fc6, which would leave holes of gigabytes. Older glibcs stop at 32 MB.
+        for megabytes in (32, 256):
+            _GLIBC.mallopt(_M_MMAP_THRESHOLD, megabytes * 2**20)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
     # Importing torch makes a million objects, and the collector would walk them over and over.
     gc.set_threshold(50_000, 20, 20)
