@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import IO
 
@@ -82,37 +83,41 @@ class FeatureCache:
         backbone = extractor.backbone
         key = _EDITION, backbone.digest, backbone.low_precision, backbone.device.type
         folder = os.path.join(self.folder, files.fingerprint([key, asdict(extractor.levels)])[:32])
-        pending = deque(range(len(sources)))
+        pending = deque(enumerate(_entry(folder, source) for source in sources))
+        at_once = min(max(4 * backbone.batch_size, 32), 128)
         while pending:
             with ExitStack() as held:
-                claimed: dict[int, Path] = {}
-                locked: set[str] = set()
-                for _ in range(len(pending)):
-                    index = pending.popleft()
-                    digest = sources[index].digest
-                    name = digest if len(digest) == 64 else files.fingerprint(digest)
-                    path = os.path.join(folder, name[:3], name[:40])
-                    row = _read(path, outputs)
-                    if row is None and name[:3] not in locked:
-                        try:
-                            held.enter_context(self._lock(name[:3]).acquire(timeout=0))
-                        except Timeout:
-                            pending.append(index)
-                            continue
-                        locked.add(name[:3])
-                        row = _read(path, outputs)  # its last holder may have written it
-                    if row is not None:
-                        yield index, row
-                        continue
-                    claimed[index] = Path(path)
-                    if len(claimed) == min(4 * backbone.batch_size, 128):
-                        break
+                claimed = yield from self._read_or_claim(pending, outputs, held, at_once)
                 yield from self._compute(extractor, sources, claimed, outputs)
             if pending and not claimed:
                 time.sleep(0.05)
 
-    def _lock(self, stripe: str) -> FileLock:
-        return FileLock(self.folder / "locks" / stripe)
+    def _read_or_claim(
+        self, pending: deque[tuple[int, str]], outputs: Collection[str], held: ExitStack, most: int
+    ) -> Generator[tuple[int, Row], None, dict[int, Path]]:
+        """Yield the stored rows, and return the missing entries whose locks are now `held`."""
+
+        @cache
+        def acquire(stripe: str) -> bool:
+            try:
+                held.enter_context(FileLock(self.folder / "locks" / stripe).acquire(timeout=0))
+            except Timeout:
+                return False
+            return True
+
+        claimed: dict[int, Path] = {}
+        for _ in range(len(pending)):
+            index, path = pending.popleft()
+            row = _read(path, outputs)
+            if row is None and not acquire(Path(path).parent.name):
+                pending.append((index, path))
+            elif row := row or _read(path, outputs):  # the lock's last holder may have written it
+                yield index, row
+            else:
+                claimed[index] = Path(path)
+            if len(claimed) == most:
+                break
+        return claimed
 
     def _compute(
         self,
@@ -148,6 +153,11 @@ class FeatureCache:
             if total > self.max_bytes and not being_written:
                 path.unlink(missing_ok=True)
                 total -= size
+
+
+def _entry(folder: str, source: Source) -> str:
+    name = source.digest if len(source.digest) == 64 else files.fingerprint(source.digest)
+    return os.path.join(folder, name[:3], name[:40])
 
 
 def _checksum(path: str, payload: bytes) -> bytes:

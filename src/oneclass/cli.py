@@ -91,13 +91,14 @@ def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     parsed = None if arguments[:1] == ["train"] else _parser().parse_args(arguments)
     try:
-        from oneclass import environment
+        from oneclass import environment, process
 
         environment.export()
         if parsed is None:
             importlib.import_module("oneclass.sweep").main(arguments[1:])
         else:
-            getattr(importlib.import_module("oneclass.commands"), parsed.command)(parsed)
+            process.prepare()
+            importlib.import_module(f"oneclass.commands.{parsed.command}").run(parsed)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)

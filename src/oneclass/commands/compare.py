@@ -1,0 +1,22 @@
+from argparse import Namespace
+
+from oneclass import files
+from oneclass.cli import FORMATS
+from oneclass.commands.paths import check_output
+from oneclass.errors import OneClassError
+
+
+def run(arguments: Namespace) -> None:
+    from oneclass.reporting import compare
+
+    output, chosen = arguments.output, arguments.format
+    if output:
+        check_output(output, tuple(FORMATS))
+        if not (chosen := chosen or FORMATS.get(output.suffix.lower())):
+            raise OneClassError(
+                f"{output}: end the name in {', '.join(FORMATS)}, or give --format."
+            )
+    table = compare.table(arguments.folders, arguments.metric)
+    if output:
+        files.write_text(output, table.render(chosen) + "\n")
+    print(table.render("text" if output else chosen or "text"))

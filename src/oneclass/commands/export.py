@@ -1,0 +1,18 @@
+from argparse import Namespace
+
+from oneclass.commands.paths import check_output
+
+
+def run(arguments: Namespace) -> None:
+    output = arguments.output or arguments.detector.with_suffix(".onnx")
+    check_output(output, (".onnx",))
+    from oneclass.detector import Detector
+
+    detector = Detector.load(arguments.detector, accelerator="cpu")
+    detector.export(output)
+    spec = detector.extractor.backbone.spec
+    shape = f"(batch, {spec.channels}, {spec.image_size}, {spec.image_size})"
+    print(
+        f"Saved {output}. Input `image`: float32 {shape} in [0, 1], "
+        f"the whole image resized ({spec.interpolation})."
+    )
