@@ -4,6 +4,7 @@
     python -m benchmarks.against_anomalib .venv-anomalib/bin/python SET_DIR...
 
 Each set is laid out as MVTec's are: `train/good/`, `test/good/` and `test/<defect>/`.
+anomalib has two default batch sizes: `predict` takes 1 image, and its data modules 32.
 Run it twice if the weights have yet to be downloaded.
 """
 
@@ -24,43 +25,32 @@ def auroc(scores):
     return roc_auc_score(labels, [float(row["score"]) for row in rows])
 
 
-def ours(train, test, work):
+def runs(python, train, test, work):
+    """Each tool's name and its costs of fitting and scoring, with its scores in `scores.csv`."""
     model = f"{work}/model.safetensors"
     fit = measure.oneclass("fit", train, "-o", model, cache=f"{work}/cache")
-    return fit, measure.oneclass("score", model, test, "--csv", f"{work}/scores.csv")
-
-
-def theirs(python, name):
-    side = Path(__file__).with_name("anomalib_side.py")
-    return lambda train, test, work: (
-        measure.command(python, side, "fit", name, train, work),
-        measure.command(python, side, "score", name, test, work),
-    )
+    yield "oneclass", fit, measure.oneclass("score", model, test, "--csv", f"{work}/scores.csv")
+    side = python, Path(__file__).with_name("anomalib_side.py")
+    for name in ("AnomalyDINO", "Padim"):
+        fit = measure.command(*side, "fit", name, train, work)
+        for size in (1, 32):
+            score = measure.command(*side, "score", name, test, work, size)
+            yield f"{name}, batch {size}", fit, score
 
 
 def main(python, *sets):
-    tools = {"oneclass": ours} | {name: theirs(python, name) for name in ("AnomalyDINO", "Padim")}
-    for folder in map(Path, sets):
+    for folder in (Path(name).resolve() for name in sets):
         rows, first = [], None
-        for name, run in tools.items():
-            with tempfile.TemporaryDirectory() as work:
-                fit, score = run(folder.resolve() / "train/good", folder.resolve() / "test", work)
+        with tempfile.TemporaryDirectory() as work:
+            for name, fit, score in runs(python, folder / "train/good", folder / "test", work):
+                costs = fit.seconds + score.seconds, score.seconds, max(fit.peak_gb, score.peak_gb)
+                first = first or costs
+                ratios = [f"{cost / our:.1f}x" for cost, our in zip(costs, first, strict=True)]
+                times = f"{fit.seconds:.0f} s", f"{score.seconds:.0f} s"
                 quality = auroc(f"{work}/scores.csv")
-            costs = fit.seconds + score.seconds, score.seconds, max(fit.peak_gb, score.peak_gb)
-            first = first or costs
-            ratios = [f"{cost / our:.1f}x" for cost, our in zip(costs, first, strict=True)]
-            times = f"{fit.seconds:.0f} s", f"{score.seconds:.0f} s"
-            rows.append([name, f"{quality:.3f}", *times, f"{costs[2]:.1f} GB", *ratios])
-        header = [
-            "AUROC",
-            "fit",
-            "score",
-            "peak memory",
-            "both / ours",
-            "score / ours",
-            "memory / ours",
-        ]
-        measure.show([folder.name, *header], rows)
+                rows.append([name, f"{quality:.3f}", *times, f"{costs[2]:.1f} GB", *ratios])
+        against = [f"{cost} / ours" for cost in ("both", "score", "memory")]
+        measure.show([folder.name, "AUROC", "fit", "score", "peak memory", *against], rows)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """anomalib at its defaults. Run by `against_anomalib.py`, in an environment of its own.
 
     python anomalib_side.py fit MODEL NORMAL_DIR WORK_DIR
-    python anomalib_side.py score MODEL TEST_DIR WORK_DIR
+    python anomalib_side.py score MODEL TEST_DIR WORK_DIR BATCH_SIZE
 
 Its pictures are switched off, as ours are, and its scores are raw, so that clipping costs no AUROC.
 """
@@ -14,9 +14,10 @@ from pathlib import Path
 from anomalib import models
 from anomalib.data import Folder, PredictDataset
 from anomalib.engine import Engine
+from torch.utils.data import DataLoader
 
 
-def main(action, name, images, work):
+def main(action, name, images, work, batch_size=None):
     checkpoint = Path(work, "model.ckpt")
     model = getattr(models, name)(post_processor=False, evaluator=False, visualizer=False)
     engine = Engine(
@@ -30,7 +31,9 @@ def main(action, name, images, work):
         else:
             engine.trainer.save_checkpoint(checkpoint)
         return
-    batches = engine.predict(model, dataset=PredictDataset(images), ckpt_path=checkpoint)
+    dataset = PredictDataset(images)
+    loader = DataLoader(dataset, int(batch_size), collate_fn=dataset.collate_fn)
+    batches = engine.predict(model, dataloaders=loader, ckpt_path=checkpoint)
     with Path(work, "scores.csv").open("w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["image", "score"])
