@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+import torch.nn.functional as F
 import torchvision
 from timm.data import create_transform, resolve_model_data_config
 
@@ -48,6 +49,38 @@ def test_features_are_timms_own_with_its_preprocessing(choice, settings, grid, p
     assert found["patches"].shape[1:] == grid
 
 
+@pytest.mark.parametrize("size", [60, 224])
+def test_our_dinov2_has_timms_weights_and_tokens(size, photo):
+    ours = build("dinov2_small", image_size=size)
+    plain = timm.create_model(ours.spec.name, pretrained=True, img_size=size).eval()
+    # Detector files hold these names, whichever of the two networks wrote them.
+    torch.testing.assert_close(dict(ours.network.state_dict()), dict(plain.state_dict()))
+    x = torch.tensor(np.array(photo.resize((size, size)))).permute(2, 0, 1)[None] / 255
+    with torch.no_grad():
+        ninth, last = plain.forward_intermediates(
+            (x - ours.mean) / ours.std, [8, 11], norm=True, intermediates_only=True
+        )
+    blend = F.normalize(ninth) + F.normalize(last)
+    for layer, expected in (("blend", blend), ("norm", last)):
+        found = build("dinov2_small", image_size=size, patch_layers=[layer])(x, ["patches"])
+        assert (found["patches"] - F.normalize(expected).permute(0, 2, 3, 1)).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("layer", ["blocks.5", "blocks.5.ls2", "blocks"])
+def test_any_layer_of_dinov2_may_give_the_patches(layer, digits, tmp_path):
+    settings = {"backbone.image_size": 28, "backbone.patch_layers": [layer]}
+    fitted = Detector.fit(digits[0][:5], settings=settings)
+    fitted.save(tmp_path / "m")
+    assert Detector.load(tmp_path / "m").score(digits[1][0]) == fitted.score(digits[1][0])
+
+
+def test_dinov2_loads_from_a_file_as_meta_publishes_it(tmp_path):
+    default = build("dinov2_small")
+    state = timm.create_model(default.spec.name, pretrained=True).state_dict()
+    torch.save(state | {"mask_token": torch.zeros(1, 384)}, tmp_path / "w.pth")
+    assert build("dinov2_small", weights=str(tmp_path / "w.pth")).digest == default.digest
+
+
 def test_a_torchvision_file_loads_with_or_without_its_classifier(tmp_path):
     network = torchvision.models.resnet18().eval()
     torch.save(network.state_dict(), tmp_path / "whole.pth")
@@ -65,7 +98,7 @@ class Payload:
         return os.mkdir, ("ran",)
 
 
-@pytest.mark.parametrize("choice", ["resnet18", "alexnet"])
+@pytest.mark.parametrize("choice", ["resnet18", "alexnet", "dinov2_small"])
 @pytest.mark.parametrize("kind", ["missing", "text", "empty", "partial", "code"])
 def test_bad_weights_are_refused_and_never_left_random(choice, kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

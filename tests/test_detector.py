@@ -101,26 +101,29 @@ def test_mixed_sizes_score_the_same_in_any_batch(model, parts):
     )
 
 
-def test_scoring_needs_no_network_cache_or_lightning(model, parts, tmp_path):
-    parts[30].save(tmp_path / "x.png")
+def without_heavy_imports(*arguments, **variables):
     script = (
         "import sys; from oneclass.cli import main; main(sys.argv[1:]);"
-        "assert not {'pytorch_lightning', 'sklearn', 'hydra', 'wandb'} & sys.modules.keys()"
+        "heavy = {'pytorch_lightning', 'timm', 'torch._dynamo', 'sklearn', 'hydra', 'wandb'};"
+        "assert not heavy & sys.modules.keys(), heavy & sys.modules.keys()"
     )
-    empty = {
-        "HF_HUB_OFFLINE": "1",
-        "HF_HOME": str(tmp_path / "hub"),
-        "ONECLASS_CACHE_DIR": str(tmp_path / "cache"),
-    }
-    done = subprocess.run(
-        [sys.executable, "-c", script, "score", model, tmp_path / "x.png"],
-        env=os.environ | empty,
-        capture_output=True,
-        text=True,
-    )
+    command = sys.executable, "-c", script, *arguments
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "x.png" in done.stdout
+    return done.stdout
+
+
+def test_scoring_needs_no_network_cache_or_lightning(model, parts, tmp_path):
+    parts[30].save(tmp_path / "x.png")
+    empty = {"HF_HOME": str(tmp_path / "hub"), "ONECLASS_CACHE_DIR": str(tmp_path / "cache")}
+    output = without_heavy_imports("score", model, tmp_path / "x.png", HF_HUB_OFFLINE="1", **empty)
+    assert "x.png" in output
     assert not (tmp_path / "cache").exists()
+
+
+def test_the_default_fit_needs_no_lightning_either(parts, tmp_path):
+    good = save_all(tmp_path / "good", parts[:5])
+    assert "Saved" in without_heavy_imports("fit", good, "-o", tmp_path / "m.safetensors")
 
 
 def test_help_imports_no_torch():

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 from scipy.stats import spearmanr
+from sklearn.cluster import KMeans
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
@@ -282,6 +283,14 @@ def test_patch_knn_is_a_nearest_neighbour_search_in_a_bounded_bank():
     found = fitted("patch_knn", train, worst_share=0.05).details(test)
     assert_close(found["heatmap"].flatten(1), distances)
     assert_close(found["score"], np.sort(distances)[:, -4:].mean(1))
+
+
+def test_the_patch_bank_is_one_step_of_k_means():
+    grids = F.normalize(torch.randn(30, 8, 8, 6, generator=torch.Generator().manual_seed(0)), dim=3)
+    sample = fitted("patch_knn", grids, sample_size=1500, bank_size=1500).bank.numpy()
+    means = KMeans(40, init=sample[:40], n_init=1, max_iter=1).fit(sample).cluster_centers_
+    bank = fitted("patch_knn", grids, sample_size=1500, bank_size=40).bank
+    assert_close(bank, means / np.linalg.norm(means, axis=1, keepdims=True))
 
 
 @pytest.mark.parametrize("name", SHALLOW)

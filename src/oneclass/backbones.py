@@ -61,7 +61,10 @@ class Backbone(nn.Module):
         self.requires_grad_(False).eval()
         if network is not None:
             kernels.accelerate(network)
-            network.to(memory_format=torch.channels_last)
+        self.channels_last()
+
+    def channels_last(self) -> "Backbone":
+        return self.to(memory_format=torch.channels_last)
 
     def placed(self, device: torch.device, precision: hardware.Precision) -> "Backbone":
         """A backbone on that device. This one, which others may be using, stays as it is."""
@@ -197,7 +200,7 @@ def _pretrained(
     published = weights.published_config(name)
     image_size = image_size or published["input_size"][-1]
     with torch.random.fork_rng([]):  # building a network draws random weights first
-        network = weights.pretrained(name, image_size, file)
+        network = weights.pretrained(name, image_size, patch_layers or (), file)
     if patch_layers is None:
         stages = list(getattr(network, "feature_info", []))
         patch_layers = tuple(stage["module"] for stage in stages[-2:-1])

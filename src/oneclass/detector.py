@@ -233,11 +233,13 @@ def _restore_backbone(spec: Spec, state: dict[str, torch.Tensor]) -> Backbone:
     if spec.name == "pixels":
         return Backbone(spec)
     with torch.random.fork_rng([]):  # building a network draws random weights
-        backbone = Backbone(spec, weights.architecture(spec.name, spec.image_size))
+        backbone = Backbone(
+            spec, weights.architecture(spec.name, spec.image_size, spec.patch_layers)
+        )
     if not any(name.startswith("tail.") for name in state):
         backbone.tail = models.tail.Tail([])
-    backbone.load_state_dict(state)
-    return backbone
+    backbone.load_state_dict(state, assign=True)
+    return backbone.channels_last()
 
 
 def _by_class(sources: list[Source], labels: Iterable[Any] | None) -> dict[str, list[Source]]:

@@ -2,6 +2,7 @@
 
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.nn.functional as F
@@ -35,11 +36,9 @@ class _Linear(torch.autograd.Function):
         x, weight = ctx.saved_tensors
         for_x, for_weight, for_bias = ctx.needs_input_grad
         rows, x = grad.flatten(0, -2), x.flatten(0, -2)
-        # oneDNN wants its first factor transposed in memory, which pays only for a short batch.
-        outer = (lambda a, b: _product(a.contiguous(), b.T)) if len(x) <= 256 else torch.mm
         return (
             _product(grad, weight.T) if for_x else None,
-            outer(rows.T, x) if for_weight else None,
+            rows.T @ x if for_weight else None,
             rows.sum(0) if for_bias else None,
         )
 
@@ -54,6 +53,21 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias)
+
+
+class FrozenLinear(nn.Linear):
+    """Its weights never change, so they are put into oneDNN's own order once."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (_HAS_ONEDNN and applies(x)):
+            return super().forward(x)
+        if self not in _PACKED:
+            _PACKED[self] = torch.ops.mkldnn._reorder_linear_weight(self.weight, 2048)
+        return _product(x, _PACKED[self], self.bias)
+
+
+# Beside the layers and not in them, since a packed tensor can't be copied.
+_PACKED: WeakKeyDictionary[FrozenLinear, Tensor] = WeakKeyDictionary()
 
 
 @cache
@@ -139,6 +153,6 @@ def accelerate(frozen: nn.Module) -> None:
     """Switch a frozen network's layers to these kernels. Its state dict is unchanged."""
     for layer in frozen.modules():
         if type(layer) is nn.Linear:
-            layer.__class__ = Linear
+            layer.__class__ = FrozenLinear
         elif type(layer) is nn.Conv2d and FrozenConv3x3.suits(layer):
             layer.__class__ = FrozenConv3x3

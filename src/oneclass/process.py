@@ -23,6 +23,9 @@ def prepare() -> None:
         for megabytes in (32, 256):
             _GLIBC.mallopt(_M_MMAP_THRESHOLD, megabytes * 2**20)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
+        # Those that are mapped afresh then come in pages of 2 MB. PyTorch reads this only once.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # Importing torch makes a million objects, and the collector would walk them over and over.
     gc.set_threshold(50_000, 20, 20)
     # We report damaged and oversized images ourselves, by name.

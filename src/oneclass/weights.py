@@ -1,6 +1,7 @@
 """Networks by name, with their pretrained weights. Random weights are never a fallback."""
 
 import pickle
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,16 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from oneclass import dinov2
 from oneclass.errors import OneClassError, first_line
 
 
-def architecture(name: str, image_size: int) -> nn.Module:
+def architecture(name: str, image_size: int, patch_layers: Iterable[str]) -> nn.Module:
     """The bare network, for a detector file to fill."""
     if name == "alexnet":
         return _alexnet()
+    if dinov2.serves(name, patch_layers):
+        return dinov2.DINOv2(name, image_size)
     import timm
 
     if ":" in name or not timm.is_model(name):  # "hf-hub:..." would go to the network
@@ -22,14 +26,16 @@ def architecture(name: str, image_size: int) -> nn.Module:
     return _timm(name, image_size, pretrained=False)
 
 
-def pretrained(name: str, image_size: int, file: Path | None) -> nn.Module:
+def pretrained(
+    name: str, image_size: int, patch_layers: Iterable[str], file: Path | None
+) -> nn.Module:
     state = _read(file) if file else None
     try:
-        return (
-            _pretrained_alexnet(state)
-            if name == "alexnet"
-            else _pretrained_timm(name, image_size, state)
-        )
+        if name == "alexnet":
+            return _pretrained_alexnet(state)
+        if dinov2.serves(name, patch_layers):
+            return dinov2.DINOv2(name, image_size).fill(_from_hub(name) if state is None else state)
+        return _pretrained_timm(name, image_size, state)
     except OneClassError:
         raise
     except Exception as error:  # hubs, HTTP clients and state dicts each have their own kinds
@@ -46,6 +52,8 @@ def pretrained(name: str, image_size: int, file: Path | None) -> nn.Module:
 
 def published_config(name: str) -> dict[str, Any]:
     """The input size, interpolation, mean and std that the weights were trained with."""
+    if dinov2.serves(name):
+        return dinov2.PUBLISHED
     import timm
 
     if name == "alexnet":  # torchvision gives its AlexNet and its VGG the same preprocessing
@@ -60,6 +68,12 @@ def published_config(name: str) -> dict[str, Any]:
         raise OneClassError(
             f"backbone.name: {first_line(error)} Check the part after the dot."
         ) from error
+
+
+def _from_hub(name: str) -> dict[str, Tensor]:
+    from huggingface_hub import hf_hub_download
+
+    return safetensors.torch.load_file(hf_hub_download(f"timm/{name}", "model.safetensors"))
 
 
 def _read(file: Path) -> dict[str, Tensor]:

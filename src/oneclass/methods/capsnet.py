@@ -6,7 +6,8 @@ from torch import Tensor
 
 from oneclass.backbones import Backbone
 from oneclass.features import Features
-from oneclass.methods.base import Batch, PixelMethod, Weight
+from oneclass.methods.base import Weight
+from oneclass.methods.lightning import Batch, PixelMethod
 from oneclass.models import capsnet
 
 

@@ -8,8 +8,9 @@ from oneclass import distributed, scoring
 from oneclass.backbones import Backbone
 from oneclass.errors import OneClassError
 from oneclass.features import Features
-from oneclass.methods.base import Batch, PixelMethod, Share
+from oneclass.methods.base import Share
 from oneclass.methods.generative import Widths
+from oneclass.methods.lightning import Batch, PixelMethod
 from oneclass.models import autoencoders
 from oneclass.models.coders import Decoder
 

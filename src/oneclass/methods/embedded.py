@@ -10,12 +10,13 @@ from oneclass import scoring
 from oneclass.backbones import Backbone
 from oneclass.errors import OneClassError
 from oneclass.features import Features
-from oneclass.methods.base import ClosedFormMethod, GradientMethod, Method, Weight
+from oneclass.methods.base import ClosedFormMethod, Weight
+from oneclass.methods.lightning import GradientMethod, LightningMethod
 from oneclass.models import Model, autoencoders, occnn, tsne_map
 from oneclass.training import Training
 
 
-class TwoStage(Method):
+class TwoStage(LightningMethod):
     embedding: GradientMethod
 
     @property

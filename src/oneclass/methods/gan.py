@@ -10,8 +10,9 @@ from torch.func import functional_call
 
 from oneclass.backbones import Backbone
 from oneclass.features import Features
-from oneclass.methods.base import Batch, PixelMethod, Weight
+from oneclass.methods.base import Weight
 from oneclass.methods.generative import Widths
+from oneclass.methods.lightning import Batch, PixelMethod
 from oneclass.models import Model, gan
 
 

@@ -1,11 +1,10 @@
-"""Methods that need only the mean and covariance of the normal features."""
+"""The mean and covariance of the normal features."""
 
 import math
-from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -13,7 +12,7 @@ from oneclass.backbones import Backbone
 from oneclass.features import Features
 from oneclass.methods.base import ClosedFormMethod
 from oneclass.models import Model
-from oneclass.models.shallow import Gaussians, Hyperplane
+from oneclass.models.shallow import Gaussians
 
 
 def principal_axes(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -25,37 +24,6 @@ def principal_axes(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     kept = values > max(1e-10 * float(values[-1]), 1e-14 * float(mean.square().sum()))
     values, vectors = values[kept].flip(0), vectors.T[kept].flip(0)
     return mean, values, F.normalize(vectors @ centred, dim=1, eps=1e-300) if wide else vectors
-
-
-class MPM(ClosedFormMethod):
-    """The single-class minimax probability machine (Lanckriet et al., 2002).
-
-    a = S⁻¹m / (ζ(ζ − κ)), with ζ = √(mᵀS⁻¹m) and κ = √(α/(1 − α)). Normal where aᵀx ≥ 1.
-    """
-
-    alpha: Annotated[float, Field(gt=0, lt=1)]
-    components: PositiveInt
-    ridge: NonNegativeFloat
-
-    def solve(self, train: Features, backbone: Backbone) -> Model:
-        mean, variances, axes = principal_axes(train["embedding"].double())
-        variances, axes = variances[: self.components], axes[: self.components]
-        ridge = self.ridge * variances.mean()
-        if ridge > 0:
-            # With few images, most of the mean lies outside the components. Along that part the
-            # data does not vary at all, which makes it the best direction there is.
-            outside = F.normalize(
-                mean - (axes @ mean) @ axes, dim=0, eps=1e-6 * float(mean.norm()) + 1e-300
-            )
-            axes, variances = torch.cat([axes, outside[None]]), F.pad(variances, (0, 1))
-        m = axes @ mean
-        if not m.any():  # no spread, or none along the mean: the mean itself is the direction
-            return Hyperplane(mean / (mean.square().sum() + 1e-30), rho=torch.ones(()))
-        direction = m / (variances + ridge)
-        zeta, kappa = (m @ direction).sqrt(), math.sqrt(self.alpha / (1 - self.alpha))
-        # Where ζ ≤ κ no such half-space exists. The direction still ranks, so only κ gives way.
-        a = direction / (zeta * (zeta - kappa if zeta > kappa else zeta))
-        return Hyperplane(a @ axes, rho=torch.ones(()))
 
 
 class Mahalanobis(ClosedFormMethod):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from oneclass.backbones import Backbone
 from oneclass.features import Features
-from oneclass.methods.base import Batch, PixelMethod
+from oneclass.methods.lightning import Batch, PixelMethod
 from oneclass.models import autoencoders
 
 Widths = Annotated[list[PositiveInt], Field(min_length=2, max_length=2)]

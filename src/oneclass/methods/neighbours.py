@@ -5,9 +5,11 @@ import math
 import torch
 import torch.nn.functional as F
 from pydantic import PositiveInt
+from torch import Tensor
 
 from oneclass.backbones import Backbone
 from oneclass.features import Features
+from oneclass.kernels import linear
 from oneclass.methods.base import ClosedFormMethod, Share
 from oneclass.models import Model
 from oneclass.models.neighbours import Neighbours, PatchBank, WholeAndPatches
@@ -21,11 +23,13 @@ class KNN(ClosedFormMethod):
 
 
 class PatchKNN(ClosedFormMethod):
-    """A bank of patches drawn evenly from the training images.
+    """A bank of patches drawn evenly from the training images, and merged by one step of k-means.
 
-    A coreset would seek out rare patches, and in a "good" folder those are the hidden defects.
+    A mean stands for its patches better than any one of them, so the bank can be small. A coreset
+    would seek out rare patches, and in a "good" folder those are the hidden defects.
     """
 
+    sample_size: PositiveInt
     bank_size: PositiveInt
     worst_share: Share
 
@@ -36,10 +40,20 @@ class PatchKNN(ClosedFormMethod):
     def solve(self, train: Features, backbone: Backbone) -> Model:
         rows, columns, _ = train.shape("patches")
         total = len(train) * rows * columns
-        drawn = torch.randperm(total)[: self.bank_size].sort().values.numpy()
+        drawn = torch.randperm(total)[: max(self.sample_size, self.bank_size)].numpy()
         image, position = divmod(drawn, rows * columns)
-        bank = train.arrays["patches"][train.rows[image], position // columns, position % columns]
-        return PatchBank(torch.from_numpy(bank), math.ceil(self.worst_share * rows * columns))
+        sample = train.arrays["patches"][train.rows[image], position // columns, position % columns]
+        bank = _merged(torch.from_numpy(sample).float(), self.bank_size)
+        return PatchBank(bank, math.ceil(self.worst_share * rows * columns))
+
+
+def _merged(patches: Tensor, count: int) -> Tensor:
+    """The first `count` unit vectors, each averaged with those of the rest that are nearest it."""
+    seeds, sums = patches[:count], patches[:count].clone()
+    for start in range(count, len(patches), 512):
+        chunk = patches[start : start + 512]
+        sums.index_add_(0, linear(chunk, seeds).max(1).indices, chunk)
+    return F.normalize(sums, dim=1)
 
 
 class Auto(ClosedFormMethod):

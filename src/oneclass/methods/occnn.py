@@ -8,7 +8,7 @@ from torch import Tensor
 
 from oneclass.backbones import Backbone
 from oneclass.features import Features
-from oneclass.methods.base import Batch, GradientMethod
+from oneclass.methods.lightning import Batch, GradientMethod
 from oneclass.models import occnn
 
 

@@ -6,7 +6,8 @@ from torch import Tensor
 from oneclass import scoring
 from oneclass.backbones import Backbone
 from oneclass.features import Features
-from oneclass.methods.base import Batch, GradientMethod, Share
+from oneclass.methods.base import Share
+from oneclass.methods.lightning import Batch, GradientMethod
 from oneclass.models import shallow
 
 

@@ -10,14 +10,15 @@ from torch import Tensor
 from oneclass.backbones import Backbone
 from oneclass.errors import OneClassError
 from oneclass.features import Features
-from oneclass.methods.base import ClosedFormMethod, Share
+from oneclass.methods.base import Share
+from oneclass.methods.lightning import Baseline
 from oneclass.models import Model
 from oneclass.models.shallow import Hyperplane, RBFMachine, Sphere, squared_distances
 
 _TOLERANCE = 1e-5
 
 
-class KernelMethod(ClosedFormMethod):
+class KernelMethod(Baseline):
     subsample: PositiveInt | None
 
     max_images: ClassVar[int] = 20_000  # a kernel matrix of 3.2 GB

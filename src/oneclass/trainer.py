@@ -1,0 +1,161 @@
+"""Running a method through Lightning's Trainer."""
+
+import logging
+import math
+import signal
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.strategies import DDPStrategy
+
+from oneclass import distributed, files, process, progress
+from oneclass.errors import OneClassError
+from oneclass.training import Training
+
+
+def solve(method: LightningModule) -> None:
+    """One pass, for a method without gradients. Under DDP each process solves it alike."""
+    with _quietly():
+        _run(_trainer(torch.device("cpu"), max_epochs=1), method)
+
+
+def descend(method: LightningModule, training: Training, steps: int) -> None:
+    parameters = sum(p.numel() for p in method.parameters() if p.requires_grad)
+    training.tally = {"steps": steps, "trainable_parameters": parameters}
+    callbacks: list[Callback] = [_Progress(training, steps)]
+    if training.checkpoint:
+        # By default, seldom enough that writing takes a few percent of the time.
+        seconds = training.settings.checkpoint_seconds
+        seconds = max(20, parameters / 4e5) if seconds is None else seconds
+        callbacks.append(_Checkpoint(training.checkpoint, seconds))
+    process.release_memory()
+    with _quietly():
+        options = {"max_steps": steps, "callbacks": callbacks}
+        trainer = _trainer(training.settings.device, distributed.world_size(), **options)
+        _run(trainer, method, _resumable(training))
+    # The Trainer lives on in reference cycles. For VGG16 it would hold on to two gigabytes.
+    for optimizer in trainer.optimizers:
+        optimizer.zero_grad()
+        optimizer.state.clear()
+        optimizer.param_groups.clear()
+    process.release_memory()
+
+
+def _resumable(training: Training) -> Path | None:
+    if not (training.checkpoint and training.checkpoint.exists()):
+        return None
+    try:
+        step = torch.load(training.checkpoint, "cpu", weights_only=True, mmap=True)["global_step"]
+    except Exception:  # whatever the damage, starting over is the remedy
+        progress.say(f"{training.checkpoint} is damaged, so training starts over.")
+        return None
+    progress.say(f"{training.description}: continuing from step {step}.")
+    return training.checkpoint
+
+
+def _trainer(device: torch.device, processes: int = 1, **options: Any) -> Trainer:
+    if processes > 1:
+        # Methods that train in phases leave some parameters idle in each.
+        options |= {"devices": processes, "strategy": DDPStrategy(find_unused_parameters=True)}
+    else:
+        options |= {"devices": [device.index] if device.type == "cuda" else 1}
+    return Trainer(
+        accelerator=device.type,
+        plugins=[LightningEnvironment()],  # a Slurm job is not to be taken for a cluster
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        use_distributed_sampler=False,
+        **options,
+    )
+
+
+def _run(trainer: Trainer, method: LightningModule, checkpoint: Path | None = None) -> None:
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    try:
+        trainer.fit(method, ckpt_path=checkpoint, weights_only=True)
+    except SystemExit:
+        # Lightning exits with 0 on SIGTERM, and on Ctrl-C it exits and goes deaf to the next one.
+        if trainer.received_sigterm:
+            raise SystemExit(128 + signal.SIGTERM) from None
+        with suppress(ValueError, TypeError):
+            signal.signal(signal.SIGINT, on_interrupt)
+        raise KeyboardInterrupt from None
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+class _Progress(Callback):
+    """Seeds each step, shows the time left, reports the loss, and stops if it turns NaN."""
+
+    def __init__(self, training: Training, steps: int) -> None:
+        self.training, self.steps = training, steps
+
+    def on_train_start(self, trainer: Trainer, _: LightningModule) -> None:
+        options = {"initial": trainer.global_step, "disable": distributed.rank() > 0}
+        self.bar = progress.bar(self.training.description, self.steps, "step", **options)
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        # So a training that is continued draws what an unbroken one would have drawn.
+        self.training.reseed(
+            hash((self.training.seed, trainer.global_step, distributed.rank())) % 2**32
+        )
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
+    ) -> None:
+        step = trainer.global_step
+        self.bar.update()
+        if step % 10 and step not in (1, self.steps):  # reading the loss makes a GPU wait
+            return
+        if not math.isfinite(loss := float(outputs["loss"])):
+            raise OneClassError(f"The loss turned NaN or infinite by step {step}. Lower method.lr.")
+        self.bar.set_postfix(loss=f"{loss:.3g}", refresh=False)
+        if self.training.report_loss:
+            self.training.report_loss(step, loss)
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        self.bar.close()
+
+    def on_exception(self, *_: Any, **__: Any) -> None:
+        if hasattr(self, "bar"):
+            self.bar.close()
+
+
+class _Checkpoint(Callback):
+    """Lightning's own callback does not always write atomically."""
+
+    def __init__(self, path: Path, seconds: float) -> None:
+        self.path, self.seconds, self.last = path, seconds, time.monotonic()
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        due = time.monotonic() - self.last >= self.seconds
+        if not trainer.strategy.broadcast(due) or trainer.global_step == trainer.max_steps:
+            return
+        if distributed.rank() == 0:
+            with files.atomic(self.path) as scratch:
+                trainer.save_checkpoint(scratch)
+        else:
+            trainer.save_checkpoint(self.path)  # writes nothing here, but all must call it
+        self.last = time.monotonic()
