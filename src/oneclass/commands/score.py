@@ -25,6 +25,8 @@ def run(arguments: Namespace) -> None:
     with ExitStack() as stack:
         writer = arguments.csv and stack.enter_context(tables.csv_writer(arguments.csv))
         bar = stack.enter_context(progress.bar("Scoring", None, disable=not writer))
+        if heatmaps:
+            stack.callback(heatmaps.close)
         if writer:
             writer.writerow(["image", "score", "anomalous", "error", "p_value"])
         else:

@@ -4,9 +4,14 @@ import heapq
 import itertools
 import os
 import re
+from collections import deque
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
+import imagecodecs
+import numpy as np
+import torch
 from PIL import Image
 
 from oneclass import files, images
@@ -26,9 +31,22 @@ class HeatmapFolder:
     def __init__(self, folder: Path, detector: Detector) -> None:
         self.scale, self.levels = detector.require_heatmaps(), detector.extractor.levels
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder = folder
+        self.folder, self._threads = folder, torch.get_num_threads()
+        self._pool = ThreadPoolExecutor(self._threads)
+        self._unfinished: deque[Future[None]] = deque()
 
     def add(self, verdict: Verdict) -> None:
+        """By another thread: for a large photograph it is more work than the scoring was."""
+        self._unfinished.append(self._pool.submit(self._write, verdict))
+        if len(self._unfinished) > 2 * self._threads:
+            self._unfinished.popleft().result()
+
+    def close(self) -> None:
+        with self._pool:
+            for writing in self._unfinished:
+                writing.result()
+
+    def _write(self, verdict: Verdict) -> None:
         assert verdict.heatmap is not None
         source = verdict.source
         picture = pictures.shrunk(
@@ -36,10 +54,11 @@ class HeatmapFolder:
         )
         stem = re.sub(r"[^\w-]+", "_", Path(source.name).stem).lstrip("-")[:50]
         name = f"{stem}-{files.fingerprint(os.path.abspath(source.name))[:10]}.heatmap.png"
+        overlay = np.asarray(pictures.overlay(picture, verdict.heatmap, self.scale))
+        # Twice as fast as Pillow, which tries several filters on every row.
+        encoded = imagecodecs.png_encode(overlay, level=1, filter=imagecodecs.PNG.FILTER.UP)
         with files.atomic(self.folder / name, durable=False) as scratch:
-            pictures.overlay(picture, verdict.heatmap, self.scale).save(
-                scratch, "PNG", compress_level=1
-            )
+            scratch.write_bytes(encoded)
 
     def holds(self, source: Source) -> bool:
         """Its own files are not to be scored, if it lies inside a folder that is."""
@@ -77,9 +96,9 @@ class Gallery:
         return [pictures.thumbnail(view, _CARD_SIZE) for view in views]
 
     def render(self, counts: Mapping[str, int]) -> str:
-        cards = [
-            (verdict, self._views(verdict)) for *_, verdict in sorted(self.worst, reverse=True)
-        ]
+        verdicts = [verdict for *_, verdict in sorted(self.worst, reverse=True)]
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            cards = list(zip(verdicts, pool.map(self._views, verdicts), strict=True))
         return pages.render(
             "gallery.html", detector=self.detector, cards=cards, errors=self.errors, counts=counts
         )
