@@ -1,12 +1,11 @@
 """Every method, backbone, reader and interface, on a small input and on ten times as much.
 
-    python -m benchmarks.survey [interfaces] [methods] [backbones] [readers]
+    python -m benchmarks.survey [interfaces] [methods] [backbones] [readers] [scale]
 
 "Outside" is the share of the larger run that is not unavoidable work. For an experiment that work
-is its own clock for features, fitting and scoring. For `fit` and `score` it is the stock network's
-forward pass over the images, so our kernels can make up for some overhead. Every run has a cold
-cache. `interfaces` starts real commands; the other parts fork from a process that has done the
-imports, which the start-up lines measure once.
+is its own clock for features, fitting and scoring. For `fit` and `score` it is the backbone's
+forward pass over the images. Every run has a cold cache. `interfaces` starts real commands; the
+other parts fork from a process that has done the imports, which the start-up lines measure once.
 """
 
 import contextlib
@@ -17,6 +16,7 @@ import resource
 import sys
 import tempfile
 import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -80,17 +80,17 @@ def _fit_and_score(method, images):
         Detector.load(f"{out}/m").score(images)
 
 
-def _stock_forward():
-    import timm
+def _bare_forward():
+    """Seconds for one image in the default backbone, in the best of a few full batches."""
     import torch
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    network = timm.create_model("vit_small_patch14_dinov2", img_size=224).to(device).eval()
-    with torch.no_grad():
-        for count in (8, 16):  # the first warms up
-            start = time.perf_counter()
-            network(torch.rand(count, 3, 224, 224, device=device)).cpu()
-    return (time.perf_counter() - start) / count
+    from oneclass import hardware, process
+
+    process.prepare()
+    backbone = config.build(config.compose("auto", None, {})["backbone"], "backbone")
+    backbone = backbone.placed(hardware.pick_device(), "auto")
+    x = torch.rand(backbone.batch_size, 3, 224, 224, device=backbone.device)
+    return min(timeit.repeat(lambda: backbone(x, ["trunk"])["trunk"].cpu(), number=1)) / len(x)
 
 
 def _onnx(model, exported, images):
@@ -156,7 +156,7 @@ def readers(scratch):
 
 
 def interfaces(scratch):
-    per_image, rows = forked(_stock_forward).output, []
+    per_image, rows = forked(_bare_forward).output, []
     model, exported = scratch / "model.safetensors", scratch / "model.onnx"
 
     def both(name, sizes, arguments, images=None):
@@ -200,10 +200,12 @@ def interfaces(scratch):
             (measure.command(sys.executable, *arguments) for _ in range(3)), key=lambda c: c.seconds
         )
 
+    tiny = "train", "method=knn", "backbone=pixels", "targets=0", "dataset.max_train=10"
     starts = {
         "import torch": best("-c", "import torch"),
         "oneclass --help": best("-m", "oneclass", "--help"),
         "score one image": best("-m", "oneclass", "score", model, at(20) / "0.jpg"),
+        "train on 10 digits": best("-m", "oneclass", *tiny, f"output_dir={scratch}/tiny"),
         "export": export,
     }
     base = starts["import torch"].seconds
@@ -214,12 +216,35 @@ def interfaces(scratch):
     measure.show(["start-up", "time", "against import torch", "peak memory"], rows)
 
 
+def scale(scratch):
+    """The cheapest backbone, so that all else shows."""
+    photos = sorted(inputs.folder(scratch / "photos", 20_000, (64, 48)).iterdir())
+
+    def linked(count):
+        for index in range(count):
+            path = scratch / f"scale{count}" / str(index // 1000) / f"{index}.jpg"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.hardlink_to(photos[index % len(photos)])
+        return scratch / f"scale{count}"
+
+    model, rows = scratch / "pixels.safetensors", []
+    fit = "fit", "--method", "mahalanobis", "--backbone", "pixels", "-o", model
+    score = "score", "--csv", scratch / "rows.csv", "--report", scratch / "page.html", model
+    for arguments, count in ((fit, 2_000), (score, 10_000)):
+        costs = (
+            measure.oneclass(*arguments, linked(n), cache=scratch / f"cache{n}")
+            for n in (count, 10 * count)
+        )
+        rows.append(line(f"{arguments[0]}: {count:,} and {10 * count:,} images", *costs))
+    measure.show(["on pixels", *HEADER], rows)
+
+
 def main(*chosen):
     os.environ["WANDB_MODE"] = "offline"
     multiprocessing.set_forkserver_preload(
         ["oneclass.experiment", "oneclass.sweep", "timm", "sklearn.svm"]
     )
-    parts = {part.__name__: part for part in (interfaces, methods, backbones, readers)}
+    parts = {part.__name__: part for part in (interfaces, methods, backbones, readers, scale)}
     with tempfile.TemporaryDirectory() as scratch:
         for name in chosen or parts:
             parts[name](Path(scratch))
