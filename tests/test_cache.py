@@ -7,7 +7,7 @@ import torch
 from conftest import save_all
 from PIL import Image
 
-from oneclass import backbones
+from oneclass import Detector, backbones, sheets
 from oneclass.cache import FeatureCache
 from oneclass.features import Extractor
 from oneclass.levels import Levels
@@ -106,3 +106,18 @@ def test_concurrent_jobs_share_the_work(get, computed):
         first, *others = pool.map(lambda _: get(backbone=backbone), range(3))
     assert sum(computed) == 40
     assert all(torch.allclose(first, other) for other in others)
+
+
+@pytest.mark.parametrize("method", ["auto", "occnn"])
+def test_features_too_large_for_memory_give_the_same_detector(
+    method, digits, tmp_path, monkeypatch
+):
+    images = save_all(tmp_path, digits[0][:12])
+    for unreadable in ("005.png", "011.png"):
+        (images / unreadable).write_bytes(b"")
+    settings = {"backbone.image_size": 56, "trainer.max_steps": 3}
+    in_memory = Detector.fit(images, method=method, settings=settings)
+    monkeypatch.setattr(sheets, "_IN_MEMORY_BYTES", 0)
+    on_disk = Detector.fit(images, method=method, settings=settings)
+    assert on_disk.least_typical == in_memory.least_typical
+    assert len(on_disk.least_typical) == 10

@@ -23,6 +23,7 @@ from torch import nn
 from benchmarks import textbook
 from oneclass import OneClassError, backbones, config, kernels
 from oneclass.features import Features
+from oneclass.methods.gaussian import principal_axes
 from oneclass.models import tsne_map
 from oneclass.models.tail import Tail
 from oneclass.training import TrainerSettings, Training
@@ -272,6 +273,12 @@ def test_mahalanobis_fits_one_gaussian_per_class(digits, probes, count):
         distances.append(gaussian.mahalanobis(normalize(probes)) ** 0.5)
     model = fitted("mahalanobis", np.concatenate(classes), np.repeat([0, 1], count))
     assert_close(scored(model, probes), np.min(distances, axis=0))
+
+
+def test_the_covariance_is_summed_over_batches(digits):
+    x = np.concatenate(digits).reshape(-1, 64).astype(np.float32)  # more than one batch
+    _, variances, _ = principal_axes(Features.of(embedding=x), unit_length=False)
+    assert_close(variances[:40], PCA(40, svd_solver="full").fit(x).explained_variance_)
 
 
 def test_patch_knn_is_a_nearest_neighbour_search_in_a_bounded_bank():

@@ -86,7 +86,11 @@ class Backbone(nn.Module):
 
     @property
     def batch_size(self) -> int:
-        return 256 if self.network is None else 64 if self.device.type == "cuda" else 8
+        if self.network is None:
+            return 256
+        # On a CPU, as many pixels as in eight images of 224: more would overflow its cache.
+        suited = max(8 * 224**2 // self.spec.image_size**2, 1)
+        return 64 if self.device.type == "cuda" else min(suited, 32)
 
     @cached_property
     def digest(self) -> str:

@@ -5,16 +5,14 @@ output. `<backbone>` hashes the weights, preprocessing and precision; `<image>` 
 """
 
 import os
-import tempfile
 import time
 import zlib
 from collections import deque
 from collections.abc import Collection, Generator, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import safetensors.numpy
@@ -23,6 +21,7 @@ from filelock import FileLock, Timeout
 from oneclass import files, progress
 from oneclass.errors import UnreadableImage
 from oneclass.features import Extractor, Features, Row
+from oneclass.sheets import Sheet
 from oneclass.sources import FileImage, Source
 
 # Raise this when decoding or a backbone's outputs change, so that no older entry is read.
@@ -47,7 +46,7 @@ class FeatureCache:
     def get(
         self, extractor: Extractor, sources: Sequence[Source], outputs: Collection[str]
     ) -> Extracted:
-        """The outputs, in a mapped file of the caller's own that eviction can't take away."""
+        """The outputs, in a copy of the caller's own that eviction can't take away."""
         start = time.perf_counter()
         self.folder.mkdir(parents=True, exist_ok=True)
         if extractor.backbone.network is None and not isinstance(sources[0], FileImage):
@@ -55,14 +54,10 @@ class FeatureCache:
             rows = (pair for pair in enumerate(extractor.rows(sources, outputs)))
         else:
             rows = self._rows(extractor, sources, outputs)
+        sheets = {name: Sheet(self.folder, len(sources)) for name in outputs}
         readable, errors = np.zeros(len(sources), bool), {}
-        with ExitStack() as stack:
-            stack.callback(rows.close)  # it holds locks, which must not outlive a failed write
-            bar = stack.enter_context(progress.bar("Features", len(sources)))
-            sheets = {
-                name: _Sheet(stack.enter_context(tempfile.TemporaryFile(dir=self.folder)))
-                for name in outputs
-            }
+        # `rows` holds locks, which must not outlive a failed write.
+        with closing(rows), progress.bar("Features", len(sources)) as bar:
             for index, row in rows:
                 if isinstance(row, UnreadableImage):
                     errors[index] = row
@@ -71,7 +66,7 @@ class FeatureCache:
                     for name, sheet in sheets.items():
                         sheet.write(index, row[name])
                 bar.update()
-            arrays = {name: sheet.mapped() for name, sheet in sheets.items()}
+        arrays = {name: sheet.finished() for name, sheet in sheets.items()}
         self.seconds += time.perf_counter() - start
         features = Features(arrays, np.flatnonzero(readable))
         return Extracted(features, [errors[index] for index in sorted(errors)])
@@ -182,24 +177,3 @@ def _write(path: Path, row: Row) -> int:
     payload = safetensors.numpy.save(row)
     with files.atomic(path, durable=False) as scratch:  # the checksum catches a lost write
         return scratch.write_bytes(_checksum(str(path), payload) + payload)
-
-
-class _Sheet:
-    """Rows of one shape, written in any order and then mapped."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self.file = file
-        self.sample: np.ndarray | None = None
-
-    def write(self, index: int, row: np.ndarray) -> None:
-        # Not through the map: there a full disk kills the process, here it raises.
-        self.file.seek(index * row.nbytes)
-        self.file.write(row.data)
-        self.sample = row
-
-    def mapped(self) -> np.ndarray:
-        if self.sample is None:
-            return np.empty(0)
-        self.file.flush()
-        flat = np.memmap(self.file, self.sample.dtype, mode="r")
-        return np.asarray(flat).reshape(-1, *self.sample.shape)

@@ -84,8 +84,8 @@ def copy_groups(thumbnails: Tensor) -> np.ndarray:
     count, pixels = thumbnails.shape
     k = min(_MOST_COPIES, count // 2) + 1
     pairs = []
-    for start in range(0, count, 4096):
-        squared = squared_distances(thumbnails[start : start + 4096], thumbnails)
+    for start in range(0, count, 512):
+        squared = squared_distances(thumbnails[start : start + 512], thumbnails)
         near, index = squared.topk(k, largest=False)
         levels = (near / pixels).sqrt() * 255
         rows, columns = ((levels < 6) & (levels < 0.15 * levels[:, -1:])).nonzero(as_tuple=True)

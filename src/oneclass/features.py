@@ -15,6 +15,7 @@ from oneclass import hardware, images
 from oneclass.backbones import Backbone
 from oneclass.errors import UnreadableImage
 from oneclass.levels import Levels
+from oneclass.sheets import Sheet
 from oneclass.sources import ArrayImage, Source
 
 T = TypeVar("T")
@@ -24,14 +25,14 @@ Pixels = np.ndarray | UnreadableImage
 
 @dataclass(frozen=True)
 class Features:
-    """Named arrays with one row per image. They may be mapped from disk; subsets copy nothing."""
+    """Named arrays with one row per image. They may lie on disk; subsets copy nothing."""
 
-    arrays: dict[str, np.ndarray]
+    arrays: dict[str, np.ndarray | Sheet]
     rows: np.ndarray
 
     @classmethod
     def of(cls, **arrays: np.ndarray) -> "Features":
-        return cls(arrays, np.arange(len(next(iter(arrays.values())))))
+        return cls(dict(arrays), np.arange(len(next(iter(arrays.values())))))
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -76,6 +76,9 @@ def pixels(
     source: Source, levels: Levels, size: int, channels: int, interpolation: str
 ) -> np.ndarray:
     """The whole picture, never cropped, as (size, size, channels) bytes."""
+    array = np.atleast_3d(source.array) if isinstance(source, ArrayImage) else None
+    if array is not None and array.dtype == np.uint8 and array.shape == (size, size, channels):
+        return array  # as all of MNIST is
     image = picture(source, levels, at_least=2 * size)
     image = image.resize((size, size), Image.Resampling[interpolation.upper()])
     return np.asarray(image.convert("L" if channels == 1 else "RGB")).reshape(size, size, channels)

@@ -1,7 +1,10 @@
 """The mean and covariance of the normal features."""
 
 import math
+from collections.abc import Iterator
+from functools import reduce
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import PositiveFloat
@@ -15,12 +18,21 @@ from oneclass.models import Model
 from oneclass.models.shallow import Gaussians
 
 
-def principal_axes(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def principal_axes(train: Features, unit_length: bool) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, and the covariance's non-zero eigenvalues and their vectors, largest first."""
-    mean = x.mean(0)
-    centred = (x - mean) / math.sqrt(max(len(x) - 1, 1))
-    wide = len(x) < x.shape[1]  # then the small Gram matrix has the same eigenvalues
-    values, vectors = torch.linalg.eigh(centred @ centred.T if wide else centred.T @ centred)
+
+    def batches() -> Iterator[Tensor]:  # so that memory does not grow with the images
+        for batch in train.batches(1024):
+            x = batch["embedding"].double()
+            yield F.normalize(x, dim=1) if unit_length else x
+
+    mean = reduce(torch.add, (x.sum(0) for x in batches())) / len(train)
+    pieces = ((x - mean) / math.sqrt(max(len(train) - 1, 1)) for x in batches())
+    if wide := len(train) < len(mean):  # then the small Gram matrix has the same eigenvalues
+        centred = torch.cat(list(pieces))
+        values, vectors = torch.linalg.eigh(centred @ centred.T)
+    else:
+        values, vectors = torch.linalg.eigh(reduce(Tensor.add_, (x.T @ x for x in pieces)))
     kept = values > max(1e-10 * float(values[-1]), 1e-14 * float(mean.square().sum()))
     values, vectors = values[kept].flip(0), vectors.T[kept].flip(0)
     return mean, values, F.normalize(vectors @ centred, dim=1, eps=1e-300) if wide else vectors
@@ -32,11 +44,12 @@ class Mahalanobis(ClosedFormMethod):
     ridge: PositiveFloat
 
     def solve(self, train: Features, backbone: Backbone) -> Model:
-        x, labels = F.normalize(train["embedding"].double(), dim=1), train["label"]
+        labels = train["label"].numpy()
+        classes = (train.subset(labels == label) for label in np.unique(labels))
         means, variances, axes = zip(
-            *(principal_axes(x[labels == c]) for c in labels.unique()), strict=True
+            *(principal_axes(images, unit_length=True) for images in classes), strict=True
         )
-        mean_eigenvalue = float(torch.cat(variances).sum()) / len(means) / x.shape[1]
+        mean_eigenvalue = float(torch.cat(variances).sum()) / len(means) / len(means[0])
         ridge = self.ridge * (mean_eigenvalue or 1e-6)
         shrunk = [
             (v / (v + ridge)).sqrt()[:, None] * a for v, a in zip(variances, axes, strict=True)

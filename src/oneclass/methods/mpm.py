@@ -24,7 +24,7 @@ class MPM(Baseline):
     ridge: NonNegativeFloat
 
     def solve(self, train: Features, backbone: Backbone) -> Model:
-        mean, variances, axes = principal_axes(train["embedding"].double())
+        mean, variances, axes = principal_axes(train, unit_length=False)
         variances, axes = variances[: self.components], axes[: self.components]
         ridge = self.ridge * variances.mean()
         if ridge > 0:
