@@ -1,8 +1,9 @@
 """Lay out ELPV (Buerhop-Lutz, Deitsch et al., CC BY-NC-SA 4.0) as MVTec's sets are.
 
-    pip install elpv-dataset && python -m benchmarks.elpv OUT_DIR
+    pip install elpv-dataset && python -m benchmarks.elpv OUT_DIR [SPLIT]
 
 Cells of defect probability 0 are good and those of 1 defective: 200 to train, 100 + 100 to test.
+The splits 0 to 4 have no image in common.
 """
 
 import random
@@ -12,12 +13,13 @@ from importlib.resources import files
 from pathlib import Path
 
 
-def main(out):
+def main(out, split=0):
     data = Path(str(files("elpv_dataset") / "data"))
     rows = [line.split() for line in (data / "labels.csv").read_text().splitlines()]
     good, defective = ([row[0] for row in rows if float(row[1]) == p] for p in (0, 1))
     random.Random(0).shuffle(good)
     random.Random(0).shuffle(defective)
+    good, defective = good[300 * int(split) :], defective[100 * int(split) :]
     parts = {
         "train/good": good[:200],
         "test/good": good[200:300],

@@ -54,6 +54,7 @@ def test_our_dinov2_has_timms_weights_and_tokens(size, photo):
     ours = build("dinov2_small", image_size=size)
     plain = timm.create_model(ours.spec.name, pretrained=True, img_size=size).eval()
     # Detector files hold these names, whichever of the two networks wrote them.
+    assert list(ours.network.state_dict()) == list(plain.state_dict())
     torch.testing.assert_close(dict(ours.network.state_dict()), dict(plain.state_dict()))
     x = torch.tensor(np.array(photo.resize((size, size)))).permute(2, 0, 1)[None] / 255
     with torch.no_grad():
@@ -110,6 +111,11 @@ def test_bad_weights_are_refused_and_never_left_random(choice, kind, tmp_path, m
     with pytest.raises(OneClassError, match=r"backbone\.weights.*w\.pth"):
         build(choice, weights="w.pth")
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_image_smaller_than_a_patch_is_refused():
+    with pytest.raises(OneClassError, match="can't take images of 8 pixels"):
+        build("dinov2_small", image_size=8)
 
 
 def test_an_unknown_timm_model_is_refused():

@@ -44,10 +44,11 @@ class _Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norm1, self.attn = nn.LayerNorm(width, _EPSILON), _Attention(width)
+        self.ls1 = nn.ParameterDict({"gamma": torch.empty(width)})
         self.norm2, self.mlp = nn.LayerNorm(width, _EPSILON), nn.Sequential()
         self.mlp.fc1, self.mlp.act = nn.Linear(width, 4 * width), nn.GELU()
         self.mlp.fc2 = nn.Linear(4 * width, width)
-        self.ls1, self.ls2 = (nn.ParameterDict({"gamma": torch.empty(width)}) for _ in range(2))
+        self.ls2 = nn.ParameterDict({"gamma": torch.empty(width)})
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.addcmul(self.attn(self.norm1(x)), self.ls1["gamma"])
@@ -66,7 +67,7 @@ class DINOv2(nn.Module):
 
     def __init__(self, name: str, image_size: int) -> None:
         super().__init__()
-        width, self.side = _WIDTHS[name], image_size // _PATCH
+        width, self.side = _WIDTHS[name], max(image_size // _PATCH, 1)
         with torch.device("meta"):
             self.cls_token = nn.Parameter(torch.empty(1, 1, width))
             self.pos_embed = nn.Parameter(torch.empty(1, 1 + self.side**2, width))
