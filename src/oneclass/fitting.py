@@ -18,7 +18,6 @@ from oneclass.sources import Source
 from oneclass.training import TrainerSettings, Training
 
 MIN_IMAGES = 5
-_FOLDS = 10
 _MAX_HELD_OUT = 1000
 _ENOUGH_FOR_A_SCALE = 200  # held-out images, where no threshold needs them all
 
@@ -117,7 +116,9 @@ def _cross_fit(
     """Each image is scored by a model that did not see it, and the last model sees them all."""
     order = _shuffled(groups, training.seed)
     rows, scored = [], []
-    for fold in np.array_split(order, min(_FOLDS, len(order))):
+    # A model that lacks a fifth of few images is noticeably worse, which would raise the threshold.
+    folds = min(10, len(order)) if len(order) < 100 else 5
+    for fold in np.array_split(order, folds):
         held = np.isin(groups, fold)
         model = method.fitted(train.subset(~held), training)
         rows.append(np.flatnonzero(held))

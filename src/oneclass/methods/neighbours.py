@@ -14,6 +14,8 @@ from oneclass.methods.base import ClosedFormMethod, Share
 from oneclass.models import Model
 from oneclass.models.neighbours import Neighbours, PatchBank, WholeAndPatches
 
+_AXES = 64
+
 
 class KNN(ClosedFormMethod):
     k: PositiveInt
@@ -43,16 +45,22 @@ class PatchKNN(ClosedFormMethod):
         drawn = torch.randperm(total)[: max(self.sample_size, self.bank_size)].numpy()
         image, position = divmod(drawn, rows * columns)
         sample = train.arrays["patches"][train.rows[image], position // columns, position % columns]
-        bank = _merged(torch.from_numpy(sample).float(), self.bank_size)
+        bank = _merged(torch.from_numpy(sample), self.bank_size)
         return PatchBank(bank, math.ceil(self.worst_share * rows * columns))
 
 
 def _merged(patches: Tensor, count: int) -> Tensor:
     """The first `count` unit vectors, each averaged with those of the rest that are nearest it."""
-    seeds, sums = patches[:count], patches[:count].clone()
-    for start in range(count, len(patches), 512):
-        chunk = patches[start : start + 512]
-        sums.index_add_(0, linear(chunk, seeds).max(1).indices, chunk)
+    sums = patches[:count].to(torch.float32, copy=True)
+    if len(patches) <= count:
+        return sums
+    # Which is nearest is decided along the main axes alone, in a sixth of the time.
+    axes = torch.svd_lowrank(sums, min(_AXES, *sums.shape), niter=1)[2].T.contiguous()
+    seeds = linear(sums, axes)
+    offsets = -seeds.square().sum(1) / 2
+    for chunk in map(Tensor.float, patches[count:].split(512)):
+        nearest = linear(linear(chunk, axes), seeds, offsets).numpy().argmax(1)  # torch's is slow
+        sums.index_add_(0, torch.from_numpy(nearest), chunk)
     return F.normalize(sums, dim=1)
 
 
