@@ -265,6 +265,17 @@ def test_the_callers_state_is_left_alone(digits, tmp_path):
         assert compose(overrides=["+mine=1"]) == {"mine": 1}
 
 
+def test_a_callers_autocast_changes_no_score(digits):
+    def scores():
+        settings = {"backbone.image_size": 56, "method.patch.bank_size": 50}
+        detector = Detector.fit(digits[0][:12], settings=settings)
+        return [*detector.calibration.scores, *detector.score(digits[1][:2])]
+
+    with torch.autocast("cpu"):
+        inside = scores()
+    assert inside == scores()
+
+
 def test_scoring_streams_in_constant_memory(digits):
     detector = quick(digits[0][:10])
 

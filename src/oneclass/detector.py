@@ -122,7 +122,7 @@ class Detector:
     def _details(self, decoded: list[np.ndarray]) -> dict[str, np.ndarray]:
         backbone = self.extractor.backbone
         # One batch at a time: the backbone's hooks and PyTorch's switches are shared by threads.
-        with _SCORING, hardware.repeatable(), torch.autocast(backbone.device.type, enabled=False):
+        with _SCORING, hardware.repeatable():
             features = backbone(self.extractor.as_input(decoded), self.model.reads)
             details = self.model.details(*(features[name] for name in self.model.reads))
         return {name: value.cpu().numpy() for name, value in details.items()}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from oneclass import calibration, config, progress, scoring
+from oneclass import calibration, config, hardware, progress, scoring
 from oneclass.cache import FeatureCache
 from oneclass.calibration import Calibration
 from oneclass.errors import OneClassError, UnreadableImage
@@ -92,7 +92,8 @@ def fit_calibrated(composed: config.Config, classes: Mapping[str, Sequence[Sourc
     backbone = config.backbone_for(method, composed).placed(settings.device, options.precision)
     cache = FeatureCache(options.cache_folder, options.cache_max_gb)
     training = Training(settings, backbone, options.seed)
-    fitted = fit(method, classes, training, cache, options.false_alarm_rate)
+    with hardware.repeatable():
+        fitted = fit(method, classes, training, cache, options.false_alarm_rate)
     cache.trim()
     return fitted
 

@@ -1,6 +1,7 @@
 """Which device and number format are fastest here."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import torch
@@ -19,9 +20,15 @@ def pick_device(accelerator: Accelerator = "auto") -> torch.device:
     raise OneClassError("PyTorch sees no GPU on this machine. Set trainer.accelerator=auto.")
 
 
-def repeatable() -> AbstractContextManager[None]:
-    """cuDNN's defaults sum in any order, and round float32 to fewer bits."""
-    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+@contextmanager
+def repeatable() -> Iterator[None]:
+    """cuDNN's defaults sum in any order and round float32, as a caller's autocast would too."""
+    with (
+        torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False),
+    ):
+        yield
 
 
 def uses_bfloat16(device: torch.device, precision: Precision = "auto") -> bool:
