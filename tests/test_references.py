@@ -104,6 +104,26 @@ def test_linear_has_the_stock_values_and_gradients(shape):
         assert_close(ours, theirs, 1e-4)
 
 
+def test_a_frozen_layer_follows_the_precision_of_each_call():
+    torch.manual_seed(0)
+    layer, x = kernels.FrozenLinear(20, 9).requires_grad_(False), torch.randn(3, 5, 20)
+    for low, dtype, share in [(True, torch.bfloat16, 1e-2), (False, torch.float32, 1e-5)] * 2:
+        with torch.autocast("cpu", enabled=low):
+            y = layer(x)
+        assert y.dtype == dtype
+        assert_close(y, F.linear(x, layer.weight, layer.bias), share)
+
+
+def test_attention_in_bfloat16_keeps_its_digits_when_the_logits_are_large():
+    torch.manual_seed(0)
+    qkv = torch.randn(3, 2, 6, 50, 64)
+    qkv[1] += 20 * torch.randn(64)
+    qkv = qkv.bfloat16()
+    with torch.autocast("cpu"):
+        ours = kernels.attention(qkv)
+    assert_close(ours, F.scaled_dot_product_attention(*qkv.double()), 1e-2)
+
+
 def test_occnn_has_the_papers_loss_and_gradients():
     torch.manual_seed(0)
     network = torchvision.models.alexnet()

@@ -25,7 +25,7 @@ from oneclass.sheets import Sheet
 from oneclass.sources import FileImage, Source
 
 # Raise this when decoding or a backbone's outputs change, so that no older entry is read.
-_EDITION = 1
+_EDITION = 2
 # These cost next to nothing beside the trunk, so whichever method comes first stores them all.
 _ALWAYS = ("trunk", "embedding", "thumbnail")
 

@@ -12,6 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from oneclass import kernels
+
 _WIDTHS = {"vit_small_patch14_dinov2.lvd142m": 384, "vit_base_patch14_dinov2.lvd142m": 768}
 PUBLISHED = {
     "classifier": "head",
@@ -36,8 +38,8 @@ class _Attention(nn.Module):
         self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        q, k, v = self.qkv(x).unflatten(2, (3, -1, _HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
-        return self.proj(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+        qkv = self.qkv(x).unflatten(2, (3, -1, _HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
+        return self.proj(kernels.attention(qkv).transpose(1, 2).flatten(2))
 
 
 class _Block(nn.Module):
@@ -91,7 +93,9 @@ class DINOv2(nn.Module):
         return self
 
     def forward(self, image: Tensor) -> Tensor:
-        patches = self.patch_embed(image).flatten(2).mT
+        # bfloat16 is coarser than 8-bit pixels, which would be the largest error in the scores.
+        with torch.autocast(image.device.type, enabled=False):
+            patches = self.patch_embed(image).flatten(2).mT
         x = torch.cat([self.cls_token.expand(patches.shape[0], -1, -1), patches], dim=1)
         middle = self.blocks[:_MIDDLE](x + self.pos_embed)
         last = self.norm(self.blocks[_MIDDLE:](middle))

@@ -1,4 +1,4 @@
-"""Faster float32 matrix products and convolutions for CPUs. The mathematics is unchanged."""
+"""Faster matrix products, attention and convolutions for CPUs. The mathematics is unchanged."""
 
 from functools import cache
 from typing import Any
@@ -11,14 +11,20 @@ from torch import Tensor, nn
 _HAS_ONEDNN = torch.backends.mkldnn.is_available() and (
     torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 )
+_HAS_BFLOAT16 = _HAS_ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 # Where Toom-Cook evaluates its polynomials. Small values and their inverses round least.
 _POINTS = (0, 1, -1, 2, -1 / 2, 1 / 2, -2, 4 / 3, -3 / 4)
 
 
 def applies(x: Tensor) -> bool:
-    """GPUs, bfloat16 and exported graphs are better served by the stock operators."""
+    """Whether this is plain float32 on a CPU. GPUs and exported graphs keep the stock operators."""
     stock = torch.is_autocast_enabled("cpu") or torch.compiler.is_exporting()
     return not stock and x.device.type == "cpu" and x.dtype == torch.float32
+
+
+def _in_bfloat16(x: Tensor) -> bool:
+    """Whether the trunk is running in bfloat16 on a CPU where oneDNN can too."""
+    return x.device.type == "cpu" and torch.is_autocast_enabled("cpu") and _HAS_BFLOAT16
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -59,15 +65,32 @@ class FrozenLinear(nn.Linear):
     """Its weights never change, so they are put into oneDNN's own order once."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if not (_HAS_ONEDNN and applies(x)):
+        if _in_bfloat16(x):
+            x = x.bfloat16()
+        elif not (_HAS_ONEDNN and applies(x)):
             return super().forward(x)
-        if self not in _PACKED:
-            _PACKED[self] = torch.ops.mkldnn._reorder_linear_weight(self.weight, 2048)
-        return _product(x, _PACKED[self], self.bias)
+        packed = _PACKED.setdefault(self, {})
+        if x.dtype not in packed:
+            packed[x.dtype] = torch.ops.mkldnn._reorder_linear_weight(self.weight.to(x.dtype), 2048)
+        return _product(x, packed[x.dtype], self.bias)
 
 
 # Beside the layers and not in them, since a packed tensor can't be copied.
-_PACKED: WeakKeyDictionary[FrozenLinear, Tensor] = WeakKeyDictionary()
+_PACKED: WeakKeyDictionary[FrozenLinear, dict[torch.dtype, Tensor]] = WeakKeyDictionary()
+
+
+def attention(qkv: Tensor) -> Tensor:
+    """Scaled dot-product attention on (3, batch, heads, tokens, width).
+
+    Without AMX, PyTorch's fused kernel is no faster in bfloat16 than in float32. Plain products
+    are, but they hold tokens² numbers at once.
+    """
+    if not _in_bfloat16(qkv) or torch.cpu._is_amx_tile_supported() or qkv.shape[3] > 2048:
+        return F.scaled_dot_product_attention(*qkv)
+    q, k, v = qkv.contiguous()
+    # The softmax ignores what all keys share, and without it the logits are small and round less.
+    k = (k - k.mean(2, keepdim=True)).mul_(k.shape[3] ** -0.5)
+    return (q @ k.mT).softmax(3) @ v
 
 
 @cache
