@@ -12,9 +12,10 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import measure
-from oneclass import Detector, config, scoring
-from oneclass.cache import FeatureCache
-from oneclass.sources import as_sources
+from oneclass import Detector, config
+from oneclass.features.cache import FeatureCache
+from oneclass.images.sources import as_sources
+from oneclass.methods import inference
 
 SPLITS, SIZES, DRAWS = 20, (19, 59), 5
 
@@ -23,7 +24,7 @@ def scores(detector, images):
     options = config.Options.of(config.compose("auto", None, {}))
     cache = FeatureCache(options.cache_folder, options.cache_max_gb)
     found = cache.get(detector.extractor, images, detector.model.reads)
-    return scoring.evaluate(detector.model, found.features)["score"].numpy()
+    return inference.evaluate(detector.model, found.features)["score"].numpy()
 
 
 def shuffled(images, seed):

@@ -84,7 +84,7 @@ def _bare_forward():
     """Seconds for one image in the default backbone, in the best of a few full batches."""
     import torch
 
-    from oneclass import hardware, process
+    from oneclass.runtime import hardware, process
 
     process.prepare()
     backbone = config.build(config.compose("auto", None, {})["backbone"], "backbone")
@@ -242,7 +242,7 @@ def scale(scratch):
 def main(*chosen):
     os.environ["WANDB_MODE"] = "offline"
     multiprocessing.set_forkserver_preload(
-        ["oneclass.experiment", "oneclass.sweep", "timm", "sklearn.svm"]
+        ["oneclass.experiments.run", "oneclass.experiments.sweep", "timm", "sklearn.svm"]
     )
     parts = {part.__name__: part for part in (interfaces, methods, backbones, readers, scale)}
     with tempfile.TemporaryDirectory() as scratch:

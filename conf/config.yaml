@@ -33,7 +33,7 @@ hydra:
     chdir: false
   callbacks:
     sweep:
-      _target_: oneclass.sweep.Sweep
+      _target_: oneclass.experiments.sweep.Sweep
   help:
     app_name: oneclass train
     header: "Run an experiment: oneclass train method=occnn backbone=vgg16 dataset=cifar10 [-m]"

@@ -10,8 +10,8 @@ from timm.data import create_transform, resolve_model_data_config
 
 from oneclass import Detector, OneClassError, config
 from oneclass.features import Extractor
-from oneclass.levels import Levels
-from oneclass.sources import as_sources
+from oneclass.images.levels import Levels
+from oneclass.images.sources import as_sources
 
 
 def build(choice, **settings):

@@ -7,11 +7,11 @@ import torch
 from conftest import save_all
 from PIL import Image
 
-from oneclass import Detector, backbones, sheets
-from oneclass.cache import FeatureCache
-from oneclass.features import Extractor
-from oneclass.levels import Levels
-from oneclass.sources import as_sources
+from oneclass import Detector, backbones
+from oneclass.features import Extractor, disk_array
+from oneclass.features.cache import FeatureCache
+from oneclass.images.levels import Levels
+from oneclass.images.sources import as_sources
 
 
 @pytest.fixture
@@ -117,7 +117,7 @@ def test_features_too_large_for_memory_give_the_same_detector(
         (images / unreadable).write_bytes(b"")
     settings = {"backbone.image_size": 56, "trainer.max_steps": 3}
     in_memory = Detector.fit(images, method=method, settings=settings)
-    monkeypatch.setattr(sheets, "_IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(disk_array, "_IN_MEMORY_BYTES", 0)
     on_disk = Detector.fit(images, method=method, settings=settings)
     assert on_disk.least_typical == in_memory.least_typical
     assert len(on_disk.least_typical) == 10

@@ -20,13 +20,15 @@ import torchvision
 from conftest import metrics_in, save_all
 from PIL import Image
 
-from oneclass import OneClassError, images, protocols
+from oneclass import OneClassError
 from oneclass.datasets import arrays
 from oneclass.datasets.abnormality import Abnormality1001
 from oneclass.datasets.folder import Folder, FounderType200
 from oneclass.datasets.fonts import Fonts
 from oneclass.datasets.umdaa import UMDAA02
-from oneclass.levels import Levels
+from oneclass.experiments import protocols
+from oneclass.images import decoding
+from oneclass.images.levels import Levels
 
 
 def ready(kind, **settings):
@@ -279,7 +281,7 @@ def test_abnormality_is_balanced_and_no_photograph_is_on_both_sides(abnormality)
             crop.path for crop in task.train[task.target]
         }
     left, top, right, bottom = tasks[0].normal[0].box
-    assert images.picture(tasks[0].normal[0], Levels(), 9).size == (right - left, bottom - top)
+    assert decoding.picture(tasks[0].normal[0], Levels(), 9).size == (right - left, bottom - top)
 
 
 def test_the_papers_command_runs_its_six_classes(abnormality, tmp_path, train, capsys):
@@ -393,7 +395,7 @@ def test_a_glyph_that_a_font_lacks_is_left_out(tmp_path):
     split = ready(Fonts, root=tmp_path, characters="ab 漢字cd").split("A")
     glyphs = [*split.train, *split.test]
     assert sorted(glyph.character for glyph in glyphs) == list("abcd")
-    assert len({images.picture(glyph, Levels(), 9).tobytes() for glyph in glyphs}) == 4
+    assert len({decoding.picture(glyph, Levels(), 9).tobytes() for glyph in glyphs}) == 4
 
 
 def test_the_novelty_task_runs_on_the_shipped_fonts(train):

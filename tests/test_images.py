@@ -11,15 +11,15 @@ import tifffile
 import torch
 from PIL import Image
 
-from oneclass import images
 from oneclass.errors import UnreadableImage
-from oneclass.levels import Levels
-from oneclass.sources import as_sources
+from oneclass.images import decoding
+from oneclass.images.levels import Levels
+from oneclass.images.sources import as_sources
 
 
 def decoded(image, levels=None):
     (source,) = as_sources(image)
-    return np.asarray(images.picture(source, levels or Levels(), 10_000).convert("RGB"))
+    return np.asarray(decoding.picture(source, levels or Levels(), 10_000).convert("RGB"))
 
 
 def turned(orientation):
@@ -119,7 +119,7 @@ def test_twelve_bits_in_sixteen_are_scaled_by_the_training_set_not_per_image(pho
     array = np.asarray(photo.resize((60, 40)).convert(mode))
     twelve = (array * (4095 / 255)).round().astype(np.uint16)
     (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(twelve))
-    levels, channels = images.survey(list(as_sources(tmp_path)))
+    levels, channels = decoding.survey(list(as_sources(tmp_path)))
     assert channels == len(mode)
     assert np.array_equal(decoded(tmp_path / "a.png", levels), decoded(array))
     assert decoded(twelve // 16, levels).max() <= 16  # failed lighting stays dark

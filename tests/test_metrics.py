@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn import metrics as sklearn
 
 from oneclass import OneClassError, metrics
-from oneclass.calibration import Calibration, images_needed
+from oneclass.detector.calibration import Calibration, images_needed
 from oneclass.reporting.bootstrap import weighted_auroc
 
 

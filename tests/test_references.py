@@ -21,12 +21,13 @@ from sklearn.svm import SVC, OneClassSVM
 from torch import nn
 
 from benchmarks import textbook
-from oneclass import OneClassError, backbones, config, kernels
+from oneclass import OneClassError, backbones, config
 from oneclass.features import Features
+from oneclass.methods.context import TrainerSettings, Training
 from oneclass.methods.gaussian import principal_axes
 from oneclass.models import tsne_map
 from oneclass.models.tail import Tail
-from oneclass.training import TrainerSettings, Training
+from oneclass.runtime import kernels
 
 PIXELS = backbones.pixels(8, 1)
 SHALLOW = [

@@ -91,11 +91,11 @@ def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     parsed = None if arguments[:1] == ["train"] else _parser().parse_args(arguments)
     try:
-        from oneclass import environment, process
+        from oneclass.runtime import environment, process
 
         environment.export()
         if parsed is None:
-            importlib.import_module("oneclass.sweep").main(arguments[1:])
+            importlib.import_module("oneclass.experiments.sweep").main(arguments[1:])
         else:
             process.prepare()
             importlib.import_module(f"oneclass.commands.{parsed.command}").run(parsed)

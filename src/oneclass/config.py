@@ -11,8 +11,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from pydantic import ConfigDict, Field, PositiveFloat, TypeAdapter, ValidationError
 
-from oneclass import environment
 from oneclass.errors import OneClassError, first_line, unknown
+from oneclass.runtime import environment
 
 if TYPE_CHECKING:
     from oneclass.backbones import Backbone

@@ -20,7 +20,7 @@ def job_config(
 
 def lost(config: DictConfig, reason: str) -> JobReturn:
     from oneclass.errors import OneClassError
-    from oneclass.sweep import record_failure
+    from oneclass.experiments.sweep import record_failure
 
     HydraConfig.instance().set_config(config)
     folder = Path(config.hydra.sweep.dir, str(config.hydra.sweep.subdir))

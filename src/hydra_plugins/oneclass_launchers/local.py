@@ -89,7 +89,7 @@ class LocalLauncher(Launcher):
 
         # Jobs fork from a server that has done the imports and has never touched a GPU.
         multiprocessing.set_forkserver_preload(
-            ["oneclass.experiment", "timm", "sklearn.svm", "wandb"]
+            ["oneclass.experiments.run", "timm", "sklearn.svm", "wandb"]
         )
         numbered = enumerate(job_overrides, initial_job_idx)
         configs = [job_config(self.context, self.config, overrides, n) for n, overrides in numbered]
@@ -114,7 +114,7 @@ def _work(shared: bytes, config: DictConfig, slot: Slot) -> bytes:
     import threadpoolctl
     import torch
 
-    from oneclass import process
+    from oneclass.runtime import process
 
     process.exit_with_parent()
     if slot.gpu is not None:

@@ -1,9 +1,9 @@
 from argparse import Namespace
 
-from oneclass import files
 from oneclass.cli import FORMATS
 from oneclass.commands.paths import check_output
 from oneclass.errors import OneClassError
+from oneclass.runtime import files
 
 
 def run(arguments: Namespace) -> None:

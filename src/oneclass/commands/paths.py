@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oneclass import files, progress
 from oneclass.errors import OneClassError
+from oneclass.runtime import files, progress
 
 if TYPE_CHECKING:
-    from oneclass.sources import Source
+    from oneclass.images.sources import Source
 
 
 def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
@@ -29,7 +29,7 @@ def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
 
 def images_in(paths: list[str]) -> "Iterator[tuple[str, Source]]":
     """Each image with the argument that it came from. A shell glob brings litter along."""
-    from oneclass.sources import IMAGE_SUFFIXES, as_sources
+    from oneclass.images.sources import IMAGE_SUFFIXES, as_sources
 
     def wanted(path: str) -> bool:
         if os.path.isdir(path):

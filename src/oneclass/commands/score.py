@@ -2,9 +2,9 @@ from argparse import Namespace
 from collections import Counter
 from contextlib import ExitStack
 
-from oneclass import files, progress
 from oneclass.commands.paths import check_output, images_in, printable
 from oneclass.errors import OneClassError, UnreadableImage
+from oneclass.runtime import files, progress
 
 
 def run(arguments: Namespace) -> None:

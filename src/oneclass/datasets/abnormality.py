@@ -10,11 +10,11 @@ from xml.etree import ElementTree
 
 from filelock import FileLock
 
-from oneclass import environment, files
 from oneclass.datasets.base import ImageDataModule, Split
 from oneclass.datasets.download import download
 from oneclass.errors import OneClassError, first_line
-from oneclass.sources import IMAGE_SUFFIXES, FileImage, Source, images_in
+from oneclass.images.sources import IMAGE_SUFFIXES, FileImage, Source, images_in
+from oneclass.runtime import environment, files
 
 _SPELLINGS = {
     "airplane": ("airplane", "aeroplane"),

@@ -8,13 +8,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from oneclass import files
 from oneclass.datasets import formats
 from oneclass.datasets.base import ImageDataModule, Split
 from oneclass.datasets.download import download
 from oneclass.datasets.folder import Folder
 from oneclass.errors import OneClassError
-from oneclass.sources import ArrayImage, Source
+from oneclass.images.sources import ArrayImage, Source
+from oneclass.runtime import files
 
 Labelled = tuple[np.ndarray, np.ndarray]  # images, and the number of each one's class
 

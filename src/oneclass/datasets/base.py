@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import PositiveInt
 from pytorch_lightning import LightningDataModule
 
-from oneclass import environment
 from oneclass.errors import OneClassError
-from oneclass.sources import Source
+from oneclass.images.sources import Source
+from oneclass.runtime import environment
 
 T = TypeVar("T")
 NOVEL_PER_CLASS = 50

@@ -9,8 +9,8 @@ from pathlib import Path
 from filelock import FileLock
 from tqdm import tqdm
 
-from oneclass import files
 from oneclass.errors import OneClassError, first_line
+from oneclass.runtime import files
 
 
 def download(url: str, checksum: str, folder: Path) -> Path:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from oneclass import files
 from oneclass.datasets.base import ImageDataModule, Split
 from oneclass.errors import OneClassError
-from oneclass.sources import IMAGE_SUFFIXES, FileImage, Source, images_in
+from oneclass.images.sources import IMAGE_SUFFIXES, FileImage, Source, images_in
+from oneclass.runtime import files
 
 
 def class_folders(folder: Path) -> dict[str, Path]:

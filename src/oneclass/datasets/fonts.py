@@ -7,10 +7,10 @@ from pathlib import Path
 
 from fontTools.ttLib import TTFont
 
-from oneclass import files
 from oneclass.datasets.base import ImageDataModule, Split
 from oneclass.errors import OneClassError, first_line
-from oneclass.sources import FileImage, Glyph
+from oneclass.images.sources import FileImage, Glyph
+from oneclass.runtime import files
 
 # Matplotlib's text faces. The rest of what it ships are symbols.
 _SHIPPED = ("DejaVuSans", "DejaVuSerif", "STIXGeneral")

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from oneclass import files
 from oneclass.datasets.base import ImageDataModule, Split
 from oneclass.datasets.folder import class_folders
 from oneclass.errors import OneClassError
-from oneclass.sources import IMAGE_SUFFIXES, FileImage, Source, images_in
+from oneclass.images.sources import IMAGE_SUFFIXES, FileImage, Source, images_in
+from oneclass.runtime import files
 
 _ANNOTATIONS = "AnnotatedAA02_TL_BR.csv"
 Box = tuple[int, int, int, int]

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from oneclass.backbones import Backbone
 from oneclass.features import Features
+from oneclass.methods.context import Training
 from oneclass.models import Model
-from oneclass.training import Training
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Weight = Annotated[float, Field(ge=0, le=1)]

@@ -4,15 +4,16 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
-from oneclass import distributed, scoring
 from oneclass.backbones import Backbone
 from oneclass.errors import OneClassError
 from oneclass.features import Features
+from oneclass.methods import inference
 from oneclass.methods.base import Share
 from oneclass.methods.generative import Widths
 from oneclass.methods.lightning import Batch, PixelMethod
 from oneclass.models import autoencoders
 from oneclass.models.coders import Decoder
+from oneclass.runtime import distributed
 
 
 class DeepSVDD(PixelMethod):
@@ -84,7 +85,7 @@ class DeepSVDD(PixelMethod):
 
     def _fix_centre(self) -> None:
         self._settle_batch_norm()
-        mean = scoring.apply(self.model.embed, self.model, self.training_set).mean(0)
+        mean = inference.apply(self.model.embed, self.model, self.training_set).mean(0)
         # At c = 0, zero weights would be a perfect and useless solution.
         centre = torch.where(mean < 0, mean.clamp(max=-0.1), mean.clamp(min=0.1))
         self.model.centre.copy_(centre)
@@ -93,7 +94,7 @@ class DeepSVDD(PixelMethod):
 
     def finish(self) -> autoencoders.DeepSVDD:
         self._settle_batch_norm()
-        codes = scoring.apply(self.model.embed, self.model, self.training_set)
+        codes = inference.apply(self.model.embed, self.model, self.training_set)
         if codes.std(0, correction=0).norm() <= 1e-5 * self.model.centre.norm().item():
             raise OneClassError(
                 "Deep SVDD collapsed: it maps every training image to the same point. Check that "

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat, PositiveInt
 
-from oneclass import scoring
 from oneclass.backbones import Backbone
 from oneclass.errors import OneClassError
 from oneclass.features import Features
+from oneclass.methods import inference
 from oneclass.methods.base import ClosedFormMethod, Weight
+from oneclass.methods.context import Training
 from oneclass.methods.lightning import GradientMethod, LightningMethod
 from oneclass.models import Model, autoencoders, occnn, tsne_map
-from oneclass.training import Training
 
 
 class TwoStage(LightningMethod):
@@ -37,7 +37,7 @@ class Embedded(TwoStage):
 
     def fit(self, train: Features, training: Training) -> Model:
         embedding = self.embedding.fitted(train, training)
-        learned = scoring.apply(embedding.embed, embedding, train)
+        learned = inference.apply(embedding.embed, embedding, train)
         if not learned.isfinite().all():
             raise OneClassError("The learned features turned NaN. Lower method.embedding.lr.")
         features = Features.of(embedding=learned.numpy(), label=train["label"].numpy())
@@ -65,7 +65,7 @@ class AnoDM(TwoStage):
         mapped = replace(
             train, rows=train.rows[torch.randperm(len(train))[: self.map_size].numpy()]
         )
-        codes = scoring.apply(vae.embed, vae, mapped)
+        codes = inference.apply(vae.embed, vae, mapped)
         points = np.zeros((len(codes), 2))
         if len(codes) > 1:
             tsne = _open_tsne()(

@@ -11,12 +11,14 @@ from pydantic import PositiveFloat, PositiveInt
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
-from oneclass import backbones, distributed, trainer
+from oneclass import backbones
 from oneclass.backbones import Backbone
 from oneclass.features import Features
+from oneclass.methods import loop
 from oneclass.methods.base import ClosedFormMethod, Method
+from oneclass.methods.context import Training
 from oneclass.models import Model
-from oneclass.training import Training
+from oneclass.runtime import distributed
 
 Batch = dict[str, Tensor]
 
@@ -34,7 +36,7 @@ class Baseline(LightningMethod, ClosedFormMethod):
     def fit(self, train: Features, training: Training) -> Model:
         self.automatic_optimization = False
         self._problem = [train, training.backbone]
-        trainer.solve(self)
+        loop.solve(self)
         del self._problem
         return self._modules.pop("model")  # type: ignore[return-value]
 
@@ -73,7 +75,7 @@ class GradientMethod(LightningMethod):
         settings, per_epoch = training.settings, math.ceil(len(train) / self.batch_size)
         by_epochs = settings.max_epochs and settings.max_epochs * per_epoch
         self.total_steps = settings.max_steps or by_epochs or self.default_steps(per_epoch)
-        trainer.descend(self, training, self.total_steps)
+        loop.descend(self, training, self.total_steps)
         self.to(settings.device).eval()
         distributed.copy_from_first(self.buffers())  # batch norm's statistics drift apart
         with torch.no_grad():

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from oneclass.backbones import Backbone
 from oneclass.features import Features
-from oneclass.kernels import linear
 from oneclass.methods.base import ClosedFormMethod, Share
 from oneclass.models import Model
 from oneclass.models.neighbours import Neighbours, PatchBank, WholeAndPatches
+from oneclass.runtime.kernels import linear
 
 _AXES = 64
 

@@ -3,9 +3,9 @@ from typing import TYPE_CHECKING
 from pydantic import PositiveInt
 from torch import Tensor
 
-from oneclass import scoring
 from oneclass.backbones import Backbone
 from oneclass.features import Features
+from oneclass.methods import inference
 from oneclass.methods.base import Share
 from oneclass.methods.lightning import Batch, GradientMethod
 from oneclass.models import shallow
@@ -35,6 +35,6 @@ class OCNN(GradientMethod):
         return decay + (r - y).relu().mean() / self.nu - r
 
     def finish(self) -> shallow.OCNN:
-        y = scoring.apply(self.model.normality, self.model, self.training_set)
+        y = inference.apply(self.model.normality, self.model, self.training_set)
         self.model.r.copy_(y.quantile(self.nu))
         return self.model

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from oneclass.kernels import linear
 from oneclass.models.base import Details, Model
 from oneclass.models.coders import Decoder, Encoder
+from oneclass.runtime.kernels import linear
 
 VAEScore = Literal["reconstruction", "elbo"]
 DBNScore = Literal["reconstruction", "free_energy"]

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from oneclass import hardware, kernels
 from oneclass.models.base import Details, Mixture
 from oneclass.models.coders import normalised_error
+from oneclass.runtime import hardware, kernels
 
 Score = Literal["pp", "re", "pp_re"]
 KERNEL, WIDTH, PRIMARY_DIM, CLASS_DIM = 9, 256, 8, 16

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from oneclass.kernels import linear
 from oneclass.models.base import Details, Joined, Model
+from oneclass.runtime.kernels import linear
 
 _BANK_CHUNK = 2048  # similarities are reduced while they are still in the CPU's cache
 

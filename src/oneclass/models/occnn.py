@@ -3,9 +3,9 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from oneclass.kernels import Linear
 from oneclass.models.base import Model
 from oneclass.models.tail import Tail
+from oneclass.runtime.kernels import Linear
 
 
 class OCCNN(Model):

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from oneclass.kernels import linear
 from oneclass.models.base import Model
+from oneclass.runtime.kernels import linear
 
 Activation = Literal["linear", "sigmoid", "relu"]
 

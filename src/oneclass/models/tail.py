@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from oneclass.kernels import Linear
 from oneclass.models.base import Model
+from oneclass.runtime.kernels import Linear
 
 
 class Tail(Model):

@@ -8,10 +8,10 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from oneclass import files, results
 from oneclass.errors import OneClassError, first_line, unknown
-from oneclass.reporting import bootstrap, published
+from oneclass.reporting import bootstrap, published, results
 from oneclass.reporting.tables import Table, title_of
+from oneclass.runtime import files
 
 Key = tuple[tuple[str, ...], str]  # the names, and the settings as JSON
 

@@ -14,11 +14,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from oneclass import files, images
 from oneclass.detector import Detector, Verdict
 from oneclass.errors import UnreadableImage
+from oneclass.images import decoding
+from oneclass.images.sources import Source
 from oneclass.reporting import pages, pictures
-from oneclass.sources import Source
+from oneclass.runtime import files
 
 _HEATMAP_SIZE = 2048  # the longer side at most
 _CARD_SIZE = 256
@@ -50,7 +51,7 @@ class HeatmapFolder:
         assert verdict.heatmap is not None
         source = verdict.source
         picture = pictures.shrunk(
-            images.picture(source, self.levels, _HEATMAP_SIZE // 2), _HEATMAP_SIZE
+            decoding.picture(source, self.levels, _HEATMAP_SIZE // 2), _HEATMAP_SIZE
         )
         stem = re.sub(r"[^\w-]+", "_", Path(source.name).stem).lstrip("-")[:50]
         name = f"{stem}-{files.fingerprint(os.path.abspath(source.name))[:10]}.heatmap.png"
@@ -87,7 +88,7 @@ class Gallery:
 
     def _views(self, verdict: Verdict) -> list[str]:
         try:
-            picture = images.picture(verdict.source, self.detector.extractor.levels, _CARD_SIZE)
+            picture = decoding.picture(verdict.source, self.detector.extractor.levels, _CARD_SIZE)
         except UnreadableImage:  # moved away since it was scored
             picture = Image.new("L", (1, 1), "grey")
         views = [pictures.shrunk(picture, _CARD_SIZE)]

@@ -9,7 +9,7 @@ import numpy as np
 import yaml
 
 from oneclass.reporting import tables
-from oneclass.results import TargetResult
+from oneclass.reporting.results import TargetResult
 
 _BINS = 30
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from oneclass import files
+from oneclass.runtime import files
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 TITLES = {

@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 
 from pydantic import PositiveFloat
 
-from oneclass import progress
 from oneclass.errors import first_line
 from oneclass.reporting import pages, pictures
+from oneclass.reporting.results import TargetResult
 from oneclass.reporting.tables import Table
-from oneclass.results import TargetResult
+from oneclass.runtime import progress
 
 _FLAT_KEYS = ("method", "backbone", "dataset", "protocol", "seed")
 

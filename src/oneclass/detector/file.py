@@ -10,8 +10,8 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from oneclass import files
 from oneclass.errors import OneClassError, first_line
+from oneclass.runtime import files
 
 FORMAT = 1
 _REMEDY = "Copy it again, or make a new one with `oneclass fit`."

@@ -14,8 +14,8 @@ import tifffile
 from PIL import Image, ImageDraw, ImageFile, ImageFont, ImageOps
 
 from oneclass.errors import UnreadableImage, first_line
-from oneclass.levels import Levels
-from oneclass.sources import ArrayImage, BrokenImage, FileImage, Glyph, PillowImage, Source
+from oneclass.images.levels import Levels
+from oneclass.images.sources import ArrayImage, BrokenImage, FileImage, Glyph, PillowImage, Source
 
 MAX_PIXELS = 120_000_000
 GLYPH_SIZE = 96

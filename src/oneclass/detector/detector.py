@@ -11,17 +11,19 @@ import numpy as np
 import torch
 from PIL import Image
 
-from oneclass import detector_file, hardware, models, progress, weights
-from oneclass import images as decoding
-from oneclass.backbones import Backbone, Spec
-from oneclass.calibration import Calibration, check_rate
+from oneclass import models
+from oneclass.backbones import Backbone, Spec, weights
+from oneclass.detector import file as detector_file
+from oneclass.detector.calibration import Calibration, check_rate
 from oneclass.errors import OneClassError, UnreadableImage, first_line
 from oneclass.features import Extractor
-from oneclass.levels import Levels
-from oneclass.sources import Source, as_sources
+from oneclass.images import decoding
+from oneclass.images.levels import Levels
+from oneclass.images.sources import Source, as_sources
+from oneclass.runtime import hardware, progress
 
 if TYPE_CHECKING:
-    from oneclass.fitting import Fitted
+    from oneclass.detector.fitting import Fitted
 
 _SCORING = threading.Lock()
 
@@ -75,7 +77,7 @@ class Detector:
             settings["false_alarm_rate"] = float(false_alarm_rate)
         composed = config.compose(method, backbone, settings)
         classes = _by_class(list(as_sources(images)), labels)
-        from oneclass import fitting
+        from oneclass.detector import fitting
 
         detector = cls.of(fitting.fit_calibrated(composed, classes), method)
         for error in detector.skipped:
@@ -221,7 +223,7 @@ class Detector:
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write an ONNX model that takes what `preprocess` gives."""
-        from oneclass.export import export
+        from oneclass.detector.onnx import export
 
         export(self, Path(path).expanduser())
 

@@ -18,11 +18,11 @@ import numpy as np
 import safetensors.numpy
 from filelock import FileLock, Timeout
 
-from oneclass import files, progress
 from oneclass.errors import UnreadableImage
-from oneclass.features import Extractor, Features, Row
-from oneclass.sheets import Sheet
-from oneclass.sources import FileImage, Source
+from oneclass.features.disk_array import Sheet
+from oneclass.features.extraction import Extractor, Features, Row
+from oneclass.images.sources import FileImage, Source
+from oneclass.runtime import files, progress
 
 # Raise this when decoding or a backbone's outputs change, so that no older entry is read.
 _EDITION = 2

@@ -6,16 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from oneclass import calibration, config, hardware, progress, scoring
-from oneclass.cache import FeatureCache
-from oneclass.calibration import Calibration
+from oneclass import config
+from oneclass.detector import calibration
+from oneclass.detector.calibration import Calibration
 from oneclass.errors import OneClassError, UnreadableImage
 from oneclass.features import Extractor, Features
+from oneclass.features.cache import FeatureCache
+from oneclass.images.sources import Source
+from oneclass.methods import inference
 from oneclass.methods.base import Method
+from oneclass.methods.context import TrainerSettings, Training
 from oneclass.models import Joined, Model
 from oneclass.models.base import Details
-from oneclass.sources import Source
-from oneclass.training import TrainerSettings, Training
+from oneclass.runtime import hardware, progress
 
 MIN_IMAGES = 5
 _MAX_HELD_OUT = 1000
@@ -123,10 +126,10 @@ def _cross_fit(
         held = np.isin(groups, fold)
         model = method.fitted(train.subset(~held), training)
         rows.append(np.flatnonzero(held))
-        scored.append(scoring.evaluate(model, train.subset(rows[-1]), "Calibrating"))
+        scored.append(inference.evaluate(model, train.subset(rows[-1]), "Calibrating"))
         if not rate and sum(map(len, rows)) >= _ENOUGH_FOR_A_SCALE:
             break
-    return method.fitted(train, training), np.concatenate(rows), scoring.concatenate(scored)
+    return method.fitted(train, training), np.concatenate(rows), inference.concatenate(scored)
 
 
 def _hold_out(
@@ -138,7 +141,7 @@ def _hold_out(
     count = min(max(min(len(order) // 5, _MAX_HELD_OUT), needed), len(order) // 2)
     held = np.isin(groups, order[:count])
     model = method.fitted(train.subset(~held), training)
-    return model, np.flatnonzero(held), scoring.evaluate(model, train.subset(held), "Calibrating")
+    return model, np.flatnonzero(held), inference.evaluate(model, train.subset(held), "Calibrating")
 
 
 def _heat_range(held_out: Details) -> tuple[float, float] | None:
@@ -156,5 +159,5 @@ def _ranking(
     scores = np.empty(len(train))
     scores[held] = held_out["score"].numpy()
     if len(rest := np.setdiff1d(np.arange(len(train)), held)):
-        scores[rest] = scoring.evaluate(model, train.subset(rest), "Checking")["score"].numpy()
+        scores[rest] = inference.evaluate(model, train.subset(rest), "Checking")["score"].numpy()
     return [(sources[train.rows[i]].name, float(scores[i])) for i in np.argsort(-scores)]

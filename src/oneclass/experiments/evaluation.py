@@ -6,17 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oneclass import distributed, images, metrics, protocols, scoring
-from oneclass.cache import Extracted
+from oneclass import metrics
+from oneclass.detector.fitting import Fitted
+from oneclass.experiments import protocols
+from oneclass.experiments.protocols import Task
 from oneclass.features import Features
-from oneclass.fitting import Fitted
-from oneclass.levels import Levels
+from oneclass.features.cache import Extracted
+from oneclass.images import decoding
+from oneclass.images.levels import Levels
+from oneclass.images.sources import Source
+from oneclass.methods import inference
 from oneclass.models import Mixture, Model
 from oneclass.models.base import Details
-from oneclass.protocols import Task
 from oneclass.reporting import pictures
-from oneclass.results import TargetResult
-from oneclass.sources import Source
+from oneclass.reporting.results import TargetResult
+from oneclass.runtime import distributed
 
 _MASK_SIZE = 256
 _SHOWN = 8
@@ -66,14 +70,14 @@ def assess(
 def _score_each_once(model: Model, test: Features) -> Details:
     """Under DDP the processes take consecutive shares, with no padding to even them out."""
     share = np.array_split(np.arange(len(test)), distributed.world_size())[distributed.rank()]
-    own = scoring.evaluate(model, test.subset(share)) if len(share) else None
-    return scoring.concatenate([details for details in distributed.gather(own) if details])
+    own = inference.evaluate(model, test.subset(share)) if len(share) else None
+    return inference.concatenate([details for details in distributed.gather(own) if details])
 
 
 def _mask(source: Source | None) -> Tensor:
     if source is None:
         return torch.zeros(_MASK_SIZE, _MASK_SIZE, dtype=torch.bool)
-    grey = images.pixels(source, images.survey([source])[0], _MASK_SIZE, 1, "nearest")[..., 0]
+    grey = decoding.pixels(source, decoding.survey([source])[0], _MASK_SIZE, 1, "nearest")[..., 0]
     return torch.from_numpy(grey > grey.max() / 2)  # masks come as 0/255 and as 0/1
 
 
@@ -81,7 +85,9 @@ def _extremes(scores: Tensor, sources: Sequence[Source], levels: Levels) -> dict
     order = scores.argsort(descending=True, stable=True).tolist()
     ends = {"most": order[:_SHOWN], "least": order[::-1][:_SHOWN]}
     return {
-        end: [[row, pictures.thumbnail(images.picture(sources[row], levels, 112))] for row in rows]
+        end: [
+            [row, pictures.thumbnail(decoding.picture(sources[row], levels, 112))] for row in rows
+        ]
         for end, rows in ends.items()
     }
 
@@ -93,7 +99,7 @@ def _reconstructions(model: Model, test: Features, labels: Tensor) -> dict[str, 
         return {}
     kinds = [np.flatnonzero(labels.numpy() == label) for label in (0, 1)]
     shown = [rows[np.unique(np.linspace(0, len(rows) - 1, _SHOWN).astype(int))] for rows in kinds]
-    (originals,) = scoring.inputs_for(model, test.subset(np.concatenate(shown)))
+    (originals,) = inference.inputs_for(model, test.subset(np.concatenate(shown)))
     if (rebuilt := model.details(originals).get("reconstruction")) is None:
         return {}
     sizes = [len(rows) for rows in shown]

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from oneclass import files
 from oneclass.errors import OneClassError
+from oneclass.runtime import files
 
 # Formats that can't be decoded are listed too, so that they are reported and not passed over.
 IMAGE_SUFFIXES = (

@@ -20,8 +20,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from oneclass import config, files, progress, results
+from oneclass import config
 from oneclass.errors import OneClassError, explain, first_line, unknown
+from oneclass.reporting import results
+from oneclass.runtime import files, progress
 
 _PATH_SETTINGS = re.compile(
     r"\+*(dataset\.(voc_)?root|backbone\.weights|output_dir|cache_dir|hydra\.(run|sweep)\.dir)"
@@ -79,10 +81,12 @@ def job(composed: DictConfig) -> None:
         settings = config.resolved(composed)
         if (chosen := config.Options.of(settings).output_dir) and not in_sweep:
             folder = chosen.expanduser().absolute()
-        from oneclass import process
+        from oneclass.runtime import process
 
         process.prepare()
-        from oneclass import experiment  # only now, so that mistakes and --help are quick
+        from oneclass.experiments import (
+            run as experiment,  # only now, so that mistakes and --help are quick
+        )
 
         names = {group: state.runtime.choices[group] for group in _NAMED}
         group = _group_of(state.sweep.dir) if in_sweep else None

@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 from torch.multiprocessing.spawn import ProcessExitedException
 
-from oneclass import process
 from oneclass.errors import OneClassError, explain
+from oneclass.runtime import process
 
 T = TypeVar("T")
 

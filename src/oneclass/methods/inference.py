@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from oneclass import hardware, progress
 from oneclass.features import Features
 from oneclass.models.base import Details, Model
+from oneclass.runtime import hardware, progress
 
 
 def device_of(model: Model) -> torch.device:

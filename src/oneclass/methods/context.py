@@ -9,9 +9,9 @@ from typing import Literal
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
 
-from oneclass import hardware
 from oneclass.backbones import Backbone
 from oneclass.errors import OneClassError
+from oneclass.runtime import hardware
 
 LossReporter = Callable[[int, float], None]
 

@@ -15,9 +15,9 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
-from oneclass import distributed, files, process, progress
 from oneclass.errors import OneClassError
-from oneclass.training import Training
+from oneclass.methods.context import Training
+from oneclass.runtime import distributed, files, process, progress
 
 
 def solve(method: LightningModule) -> None:

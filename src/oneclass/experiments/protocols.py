@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from oneclass.datasets.base import ImageDataModule
 from oneclass.errors import OneClassError, unknown
-from oneclass.sources import Source
+from oneclass.images.sources import Source
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from oneclass import files
 from oneclass.errors import OneClassError, first_line
 from oneclass.models import Model
+from oneclass.runtime import files
 
 if TYPE_CHECKING:
-    from oneclass.detector import Detector
+    from oneclass.detector.detector import Detector
 
 
 class _Graph(nn.Module):

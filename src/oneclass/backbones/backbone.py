@@ -22,9 +22,10 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from oneclass import files, hardware, kernels, weights
+from oneclass.backbones import weights
 from oneclass.errors import OneClassError, first_line, unknown
 from oneclass.models.tail import Tail
+from oneclass.runtime import files, hardware, kernels
 
 ImageSize = Annotated[int, Field(ge=4, le=2048)]
 Channels = Literal[1, 3]

@@ -6,17 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from oneclass import config, distributed, evaluation, files, fitting, progress, protocols, results
-from oneclass.cache import FeatureCache
+from oneclass import config
 from oneclass.datasets.base import ImageDataModule
-from oneclass.detector import Detector
+from oneclass.detector import Detector, fitting
 from oneclass.errors import unknown
+from oneclass.experiments import evaluation, protocols
+from oneclass.experiments.protocols import Task
+from oneclass.features.cache import FeatureCache
 from oneclass.methods.base import Method
-from oneclass.protocols import Task
-from oneclass.reporting import pages, tables
+from oneclass.methods.context import TrainerSettings, Training
+from oneclass.reporting import pages, results, tables
+from oneclass.reporting.results import RunFolder, TargetResult
 from oneclass.reporting.tracking import Tracker
-from oneclass.results import RunFolder, TargetResult
-from oneclass.training import TrainerSettings, Training
+from oneclass.runtime import distributed, files, progress
 
 
 @dataclass(frozen=True)

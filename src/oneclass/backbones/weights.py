@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from oneclass import dinov2
+from oneclass.backbones import dinov2
 from oneclass.errors import OneClassError, first_line
 
 

@@ -11,12 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oneclass import hardware, images
 from oneclass.backbones import Backbone
 from oneclass.errors import UnreadableImage
-from oneclass.levels import Levels
-from oneclass.sheets import Sheet
-from oneclass.sources import ArrayImage, Source
+from oneclass.features.disk_array import Sheet
+from oneclass.images import decoding
+from oneclass.images.levels import Levels
+from oneclass.images.sources import ArrayImage, Source
+from oneclass.runtime import hardware
 
 T = TypeVar("T")
 Row = dict[str, np.ndarray]  # one image's outputs by name
@@ -70,14 +71,14 @@ class Extractor:
 
     @classmethod
     def suited_to(cls, training: Sequence[Source], backbone: Backbone) -> "Extractor":
-        levels, channels = images.survey(training)
+        levels, channels = decoding.survey(training)
         return cls(backbone.with_channels(channels), levels)
 
     def pixels(self, source: Source) -> Pixels:
         spec = self.backbone.spec
         assert spec.channels is not None
         try:
-            return images.pixels(
+            return decoding.pixels(
                 source, self.levels, spec.image_size, spec.channels, spec.interpolation
             )
         except UnreadableImage as error:

@@ -13,9 +13,9 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from oneclass import files, progress
 from oneclass.errors import OneClassError
 from oneclass.reporting.tables import csv_writer, spreadsheet_text
+from oneclass.runtime import files, progress
 
 FORMAT = 1
 FAILURE = "failure.txt"

@@ -1,0 +1,1 @@
+"""Protocols, one run and its folder, and sweeps."""

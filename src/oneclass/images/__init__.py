@@ -1,0 +1,1 @@
+"""Where images come from, and the only code that decodes them."""

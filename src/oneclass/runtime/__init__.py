@@ -1,0 +1,1 @@
+"""Files, progress, the environment, hardware and processes: what every other layer stands on."""
