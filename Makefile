@@ -21,10 +21,11 @@ demo: $(INSTALLED) ## Run OC-CNN on handwritten digits and write a report
 test: $(INSTALLED) ## Run the tests
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
-lint: $(INSTALLED) ## Check style and types
+lint: $(INSTALLED) ## Check style, types and layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 bench: $(INSTALLED) ## Time every method, backbone, reader and interface
 	$(BIN)/python -m benchmarks.survey

@@ -22,7 +22,7 @@ SPLITS, SIZES, DRAWS = 20, (19, 59), 5
 
 def scores(detector, images):
     options = config.Options.of(config.compose("auto", None, {}))
-    cache = FeatureCache(options.cache_folder, options.cache_max_gb)
+    cache = FeatureCache(options.cache_dir, options.cache_max_gb)
     found = cache.get(detector.extractor, images, detector.model.reads)
     return inference.evaluate(detector.model, found.features)["score"].numpy()
 

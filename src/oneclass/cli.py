@@ -6,9 +6,8 @@ import os
 import sys
 from pathlib import Path
 
+from oneclass.commands.compare import FORMATS
 from oneclass.errors import explain
-
-FORMATS = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".html": "html", ".txt": "text"}
 
 
 def _parser() -> argparse.ArgumentParser:

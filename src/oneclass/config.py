@@ -5,18 +5,13 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from pydantic import ConfigDict, Field, PositiveFloat, TypeAdapter, ValidationError
 
 from oneclass.errors import OneClassError, first_line, unknown
-from oneclass.runtime import environment
-
-if TYPE_CHECKING:
-    from oneclass.backbones import Backbone
-    from oneclass.methods.base import Method
 
 T = TypeVar("T")
 Config = dict[str, Any]
@@ -51,10 +46,6 @@ class Options:
         if self.targets is None:
             return None
         return list(map(str, self.targets if isinstance(self.targets, list) else [self.targets]))
-
-    @property
-    def cache_folder(self) -> Path:
-        return self.cache_dir or environment.cache_dir()
 
 
 def resolved(config: DictConfig) -> Config:
@@ -97,10 +88,6 @@ def _checked(value: Any, annotation: Any, name: str) -> Any:
         except ValidationError as error:
             errors.append(error.errors()[0]["msg"])
     raise OneClassError(f"{name}={value} won't do. {errors[0].replace('Input', 'It', 1)}.")
-
-
-def backbone_for(method: "Method", config: Config) -> "Backbone":
-    return method.own_backbone() or build(config["backbone"], "backbone")
 
 
 def choices(group: str) -> list[str]:

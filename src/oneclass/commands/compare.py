@@ -1,9 +1,10 @@
 from argparse import Namespace
 
-from oneclass.cli import FORMATS
 from oneclass.commands.paths import check_output
 from oneclass.errors import OneClassError
 from oneclass.runtime import files
+
+FORMATS = {".md": "markdown", ".csv": "csv", ".tex": "latex", ".html": "html", ".txt": "text"}
 
 
 def run(arguments: Namespace) -> None:

@@ -92,8 +92,8 @@ def fit_calibrated(composed: config.Config, classes: Mapping[str, Sequence[Sourc
     method.check_size(given)
     if remark := method.remark(len(classes)):
         progress.say(remark)
-    backbone = config.backbone_for(method, composed).placed(settings.device, options.precision)
-    cache = FeatureCache(options.cache_folder, options.cache_max_gb)
+    backbone = method.backbone_from(composed).placed(settings.device, options.precision)
+    cache = FeatureCache(options.cache_dir, options.cache_max_gb)
     training = Training(settings, backbone, options.seed)
     with hardware.repeatable():
         fitted = fit(method, classes, training, cache, options.false_alarm_rate)

@@ -7,23 +7,36 @@ import logging
 import warnings
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
 from oneclass.errors import OneClassError, first_line
+from oneclass.features import Extractor
 from oneclass.models import Model
 from oneclass.runtime import files
 
-if TYPE_CHECKING:
-    from oneclass.detector.detector import Detector
+
+class Exportable(Protocol):
+    """What export needs of a detector."""
+
+    method: str
+    extractor: Extractor
+    model: Model
+    heat_range: tuple[float, float] | None
+
+    @property
+    def threshold(self) -> float: ...
+
+    @property
+    def false_alarm_rate(self) -> float: ...
 
 
 class _Graph(nn.Module):
     """The very modules that score in Python."""
 
-    def __init__(self, detector: "Detector") -> None:
+    def __init__(self, detector: Exportable) -> None:
         super().__init__()
         self.backbone = detector.extractor.backbone.placed(torch.device("cpu"), "float32")
         self.model = copy.deepcopy(detector.model).cpu()
@@ -37,7 +50,7 @@ class _Graph(nn.Module):
         return tuple(details[name] for name in self.outputs)
 
 
-def export(detector: "Detector", path: Path) -> None:
+def export(detector: Exportable, path: Path) -> None:
     if not all(part.exportable for part in detector.model.modules() if isinstance(part, Model)):
         raise OneClassError(
             f"{detector.method} can't be exported: it runs an optimisation for every image. "

@@ -11,12 +11,13 @@ from oneclass.datasets.base import ImageDataModule
 from oneclass.detector import Detector, fitting
 from oneclass.errors import unknown
 from oneclass.experiments import evaluation, protocols
+from oneclass.experiments.folder import RunFolder, settings_of
 from oneclass.experiments.protocols import Task
 from oneclass.features.cache import FeatureCache
 from oneclass.methods.base import Method
 from oneclass.methods.context import TrainerSettings, Training
 from oneclass.reporting import pages, results, tables
-from oneclass.reporting.results import RunFolder, TargetResult
+from oneclass.reporting.results import TargetResult
 from oneclass.reporting.tracking import Tracker
 from oneclass.runtime import distributed, files, progress
 
@@ -68,14 +69,14 @@ class _Experiment:
         for task in self.tasks:
             self.method.check_size(sum(map(len, task.train.values())))
 
-        backbone = config.backbone_for(self.method, job.config)
+        backbone = self.method.backbone_from(job.config)
         self.backbone = backbone.placed(self.trainer.device, self.options.precision)
-        self.cache = FeatureCache(self.options.cache_folder, self.options.cache_max_gb)
+        self.cache = FeatureCache(self.options.cache_dir, self.options.cache_max_gb)
         self.about = self._describe()
 
     def _describe(self) -> dict[str, Any]:
         """What `oneclass compare` and W&B know a run by."""
-        settings, names = results.settings_of(self.job.config), dict(self.job.names)
+        settings, names = settings_of(self.job.config), dict(self.job.names)
         if self.method.own_backbone():
             settings["backbone"], names["backbone"] = {}, "pixels"
         remarks = (self.method.remark(len(task.train)) for task in self.tasks)

@@ -22,7 +22,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from oneclass import config
 from oneclass.errors import OneClassError, explain, first_line, unknown
-from oneclass.reporting import results
+from oneclass.experiments.folder import FAILURE, settings_of
 from oneclass.runtime import files, progress
 
 _PATH_SETTINGS = re.compile(
@@ -39,7 +39,7 @@ def _job_folder(*, _root_: DictConfig) -> str:
         for k, v in settings.items()
     }
     chosen = [_root_.hydra.runtime.choices[group] for group in _NAMED]
-    digest = files.fingerprint(results.settings_of(plain))[:8]
+    digest = files.fingerprint(settings_of(plain))[:8]
     return files.file_name("-".join([*chosen, f"seed{_root_.seed}", digest]))
 
 
@@ -54,14 +54,14 @@ class Sweep(Callback):
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         Sweep.current = config
-        for old in Path(config.hydra.sweep.dir).glob(f"*/{results.FAILURE}"):
+        for old in Path(config.hydra.sweep.dir).glob(f"*/{FAILURE}"):
             old.unlink()
 
 
 def record_failure(folder: Path, overrides: list[str], reason: str) -> None:
     with suppress(OSError):  # on a full disk, the message on standard error has to do
         shown = " ".join(override for override in overrides if not override.startswith("hydra"))
-        files.write_text(folder / results.FAILURE, f"{shown}\n{reason}\n")
+        files.write_text(folder / FAILURE, f"{shown}\n{reason}\n")
 
 
 def _group_of(sweep_folder: str) -> str:
@@ -185,7 +185,7 @@ def _sum_up(sweep: DictConfig) -> OneClassError | None:
         tracker.comparison(table, folder, _group_of(str(folder)))
     failures = [
         f"  {path.parent.name}: {reason}\n    ({overrides})"
-        for path in sorted(folder.glob(f"*/{results.FAILURE}"))
+        for path in sorted(folder.glob(f"*/{FAILURE}"))
         for overrides, _, reason in [path.read_text(encoding="utf-8").strip("\n").partition("\n")]
     ]
     if not failures:

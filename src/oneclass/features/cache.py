@@ -22,7 +22,7 @@ from oneclass.errors import UnreadableImage
 from oneclass.features.disk_array import Sheet
 from oneclass.features.extraction import Extractor, Features, Row
 from oneclass.images.sources import FileImage, Source
-from oneclass.runtime import files, progress
+from oneclass.runtime import environment, files, progress
 
 # Raise this when decoding or a backbone's outputs change, so that no older entry is read.
 _EDITION = 2
@@ -37,8 +37,8 @@ class Extracted:
 
 
 class FeatureCache:
-    def __init__(self, folder: Path, max_gb: float) -> None:
-        self.folder = folder.expanduser() / "features"
+    def __init__(self, folder: Path | None, max_gb: float) -> None:
+        self.folder = (folder or environment.cache_dir()).expanduser() / "features"
         self.max_bytes = max_gb * 1e9
         self.seconds = 0.0  # spent in `get`
         self._unchecked_bytes = 0

@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar, dataclass_transform
 
 from pydantic import Field
 
+from oneclass import config
 from oneclass.backbones import Backbone
 from oneclass.features import Features
 from oneclass.methods.context import Training
@@ -37,6 +38,10 @@ class Method:
     def own_backbone(self) -> Backbone | None:
         """What takes the place of the configured backbone, if it learns from pixels."""
         return None
+
+    def backbone_from(self, composed: config.Config) -> Backbone:
+        """Build the backbone that it reads."""
+        return self.own_backbone() or config.build(composed["backbone"], "backbone")
 
     def check_size(self, images: int) -> None:
         """Refuse more training images than it can hold, before any is read."""
