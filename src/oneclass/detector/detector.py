@@ -104,30 +104,21 @@ class Detector:
 
     def inspect(self, images: Any) -> Iterator[Verdict | UnreadableImage]:
         """Each image's verdict or its error, in order, as they come, in constant memory."""
-        for sources, decoded in self.extractor.decoded(as_sources(images)):
-            good = [item for item in decoded if isinstance(item, np.ndarray)]
-            details = self._details(good) if good else {}
-            rows = iter(range(len(good)))
-            for source, item in zip(sources, decoded, strict=True):
-                if isinstance(item, UnreadableImage):
-                    yield item
-                    continue
-                row = next(rows)
-                if not np.isfinite(score := details["score"][row]):  # NaN would pass any threshold
-                    yield UnreadableImage(source.name, "its score is not a number; fit again")
-                    continue
-                heatmap = details["heatmap"][row] if "heatmap" in details else None
-                p_value = float(self.calibration.p_values(score))
-                yield Verdict(source, float(score), p_value, bool(score > self.threshold), heatmap)
+        for source, row in self.extractor.rows(as_sources(images), self._details):
+            if isinstance(row, UnreadableImage):
+                yield row
+            elif not np.isfinite(score := row["score"]):  # NaN would pass any threshold
+                yield UnreadableImage(source.name, "its score is not a number; fit again")
+            else:
+                p_value, anomalous = self.calibration.p_values(score), score > self.threshold
+                heatmap = row.get("heatmap")
+                yield Verdict(source, float(score), float(p_value), bool(anomalous), heatmap)
 
-    @torch.no_grad()
-    def _details(self, decoded: list[np.ndarray]) -> dict[str, np.ndarray]:
-        backbone = self.extractor.backbone
+    def _details(self, pixels: torch.Tensor) -> dict[str, torch.Tensor]:
         # One batch at a time: the backbone's hooks and PyTorch's switches are shared by threads.
-        with _SCORING, hardware.repeatable():
-            features = backbone(self.extractor.as_input(decoded), self.model.reads)
-            details = self.model.details(*(features[name] for name in self.model.reads))
-        return {name: value.cpu().numpy() for name, value in details.items()}
+        with _SCORING:
+            features = self.extractor.backbone(pixels, self.model.reads)
+            return self.model.details(*(features[name] for name in self.model.reads))
 
     def _verdicts(self, images: Any) -> Iterator[Verdict]:
         for outcome in self.inspect(images):
@@ -161,12 +152,12 @@ class Detector:
 
     def preprocess(self, images: Any) -> np.ndarray:
         """The input of the exported model: float32 (images, channels, size, size) in [0, 1]."""
-        decoded = []
-        for source in as_sources(images):
-            if isinstance(item := self.extractor.pixels(source), UnreadableImage):
-                raise item
-            decoded.append(item)
-        return self.extractor.as_input(decoded).cpu().contiguous().numpy()
+        inputs = []
+        for _, row in self.extractor.rows(as_sources(images), lambda pixels: {"image": pixels}):
+            if isinstance(row, UnreadableImage):
+                raise row
+            inputs.append(row["image"])
+        return np.stack(inputs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         backbone = self.extractor.backbone

@@ -19,7 +19,7 @@ import safetensors.numpy
 from filelock import FileLock, Timeout
 
 from oneclass.errors import UnreadableImage
-from oneclass.features.disk_array import Sheet
+from oneclass.features.disk_array import DiskArray
 from oneclass.features.extraction import Extractor, Features, Row
 from oneclass.images.sources import FileImage, Source
 from oneclass.runtime import environment, files, progress
@@ -51,10 +51,10 @@ class FeatureCache:
         self.folder.mkdir(parents=True, exist_ok=True)
         if extractor.backbone.network is None and not isinstance(sources[0], FileImage):
             # Resizing an array is quicker than reading an entry.
-            rows = (pair for pair in enumerate(extractor.rows(sources, outputs)))
+            rows = (pair for pair in enumerate(extractor.features(sources, outputs)))
         else:
             rows = self._rows(extractor, sources, outputs)
-        sheets = {name: Sheet(self.folder, len(sources)) for name in outputs}
+        stores = {name: DiskArray(self.folder, len(sources)) for name in outputs}
         readable, errors = np.zeros(len(sources), bool), {}
         # `rows` holds locks, which must not outlive a failed write.
         with closing(rows), progress.bar("Features", len(sources)) as bar:
@@ -63,10 +63,10 @@ class FeatureCache:
                     errors[index] = row
                 else:
                     readable[index] = True
-                    for name, sheet in sheets.items():
-                        sheet.write(index, row[name])
+                    for name, store in stores.items():
+                        store.write(index, row[name])
                 bar.update()
-        arrays = {name: sheet.finished() for name, sheet in sheets.items()}
+        arrays = {name: store.finished() for name, store in stores.items()}
         self.seconds += time.perf_counter() - start
         features = Features(arrays, np.flatnonzero(readable))
         return Extracted(features, [errors[index] for index in sorted(errors)])
@@ -122,7 +122,7 @@ class FeatureCache:
         outputs: Collection[str],
     ) -> Iterator[tuple[int, Row | UnreadableImage]]:
         always = _ALWAYS if extractor.backbone.network else ("pixels", *_ALWAYS)
-        rows = extractor.rows([sources[index] for index in claimed], {*outputs, *always})
+        rows = extractor.features([sources[index] for index in claimed], {*outputs, *always})
         for (index, path), row in zip(claimed.items(), rows, strict=True):
             source = sources[index]
             # An image edited since it was hashed must not be stored under its old content.

@@ -11,7 +11,7 @@ import numpy as np
 _IN_MEMORY_BYTES = 2**27
 
 
-class Sheet:
+class DiskArray:
     """Rows of one shape in a temporary file, written and read in any order.
 
     It is not mapped. Through a map, a full disk kills the process, and every row ever read stays
@@ -31,8 +31,8 @@ class Sheet:
         while rest:  # a disk that fills up takes part of a row, and refuses the next try
             rest = rest[self._file.write(rest) :]
 
-    def finished(self) -> "Sheet | np.ndarray":
-        """A small sheet is quicker as an array."""
+    def finished(self) -> "DiskArray | np.ndarray":
+        """Return the rows in memory, where they are few enough."""
         if math.prod(self.shape) * self._dtype.itemsize > _IN_MEMORY_BYTES:
             return self
         return self._read(np.zeros(1, int), self.shape)[0]

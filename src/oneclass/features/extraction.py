@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from oneclass.backbones import Backbone
 from oneclass.errors import UnreadableImage
-from oneclass.features.disk_array import Sheet
+from oneclass.features.disk_array import DiskArray
 from oneclass.images import decoding
 from oneclass.images.levels import Levels
 from oneclass.images.sources import ArrayImage, Source
@@ -28,7 +28,7 @@ Pixels = np.ndarray | UnreadableImage
 class Features:
     """Named arrays with one row per image. They may lie on disk; subsets copy nothing."""
 
-    arrays: dict[str, np.ndarray | Sheet]
+    arrays: dict[str, np.ndarray | DiskArray]
     rows: np.ndarray
 
     @classmethod
@@ -84,7 +84,7 @@ class Extractor:
         except UnreadableImage as error:
             return error
 
-    def decoded(self, sources: Iterable[Source]) -> Iterator[tuple[list[Source], list[Pixels]]]:
+    def _decoded(self, sources: Iterable[Source]) -> Iterator[tuple[list[Source], list[Pixels]]]:
         """Batch by batch. Threads decode the next batch while the caller works on this one."""
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             ahead: deque[tuple[list[Source], Iterator[Pixels]]] = deque()
@@ -97,24 +97,32 @@ class Extractor:
             for batch, decoded in ahead:
                 yield batch, list(decoded)
 
-    def as_input(self, decoded: Sequence[np.ndarray]) -> Tensor:
-        stacked = torch.from_numpy(np.stack(decoded)).to(self.backbone.device)
-        return stacked.permute(0, 3, 1, 2) / 255
-
     def rows(
+        self, sources: Iterable[Source], compute: Callable[[Tensor], Mapping[str, Tensor]]
+    ) -> Iterator[tuple[Source, Row | UnreadableImage]]:
+        """Give each source, in order, its row of what `compute` makes of a batch, or its error."""
+        for batch, decoded in self._decoded(sources):
+            good = [item for item in decoded if not isinstance(item, UnreadableImage)]
+            computed = self._compute(good, compute) if good else iter(())
+            for source, item in zip(batch, decoded, strict=True):
+                yield source, item if isinstance(item, UnreadableImage) else next(computed)
+
+    def features(
         self, sources: Iterable[Source], outputs: Collection[str]
     ) -> Iterator[Row | UnreadableImage]:
-        for _, decoded in self.decoded(sources):
-            good = [item for item in decoded if isinstance(item, np.ndarray)]
-            computed = self._compute(good, outputs) if good else iter(())
-            for item in decoded:
-                yield item if isinstance(item, UnreadableImage) else next(computed)
+        """Give each source's backbone outputs, the same to the last bit whatever the others are."""
 
-    def _compute(self, decoded: list[np.ndarray], outputs: Collection[str]) -> Iterator[Row]:
-        # Kernels round differently by batch size. Full batches keep an image's features the same
-        # to the last bit, whichever others were missing from the cache.
-        filler = decoded[:1] * (self.backbone.batch_size - len(decoded))
+        def in_a_full_batch(pixels: Tensor) -> dict[str, Tensor]:  # kernels round by batch size
+            filled = torch.arange(self.backbone.batch_size) % len(pixels)
+            return self.backbone(pixels[filled], outputs)
+
+        return (row for _, row in self.rows(sources, in_a_full_batch))
+
+    def _compute(
+        self, decoded: list[np.ndarray], compute: Callable[[Tensor], Mapping[str, Tensor]]
+    ) -> Iterator[Row]:
+        stacked = torch.from_numpy(np.stack(decoded)).to(self.backbone.device)
         with torch.no_grad(), hardware.repeatable():
-            found = self.backbone(self.as_input(decoded + filler), outputs)
+            found = compute(stacked.permute(0, 3, 1, 2) / 255)
         arrays = {name: value.cpu().contiguous().numpy() for name, value in found.items()}
-        return ({name: arrays[name][i] for name in outputs} for i in range(len(decoded)))
+        return ({name: array[i] for name, array in arrays.items()} for i in range(len(decoded)))
