@@ -39,7 +39,7 @@ def test_features_are_timms_own_with_its_preprocessing(choice, settings, grid, p
         expected = plain(create_transform(**resolve_model_data_config(plain) | whole)(photo)[None])[
             0
         ]
-    pixels = Extractor(backbone, Levels()).pixels(next(as_sources(photo)))
+    pixels = Extractor(backbone, Levels()).pixels(next(as_sources(photo))).pixels
     found = backbone(torch.tensor(pixels).permute(2, 0, 1)[None] / 255, ["embedding", "patches"])
     embedding = found["embedding"][0]
     if choice == "vgg16":  # ours stops before fc7's ReLU

@@ -84,6 +84,29 @@ def test_one_picture_is_the_same_in_every_format(photo, tmp_path, mode, name):
     picture = photo.resize((60, 40)).convert(mode)
     (ANY | GREY)[name](np.asarray(picture), tmp_path / name)
     assert np.array_equal(decoded(tmp_path / name), picture.convert("RGB"))
+    (source,) = as_sources(tmp_path / name)
+    assert decoding.survey([source]).sizes == [(60, 40)]
+    assert decoding.pixels(source, Levels(), (8, 16), 3, "bicubic").size == (60, 40)
+
+
+def test_a_jpeg_gives_the_bytes_of_its_pixels_unless_it_is_reduced(photo, tmp_path):
+    photo.resize((400, 600)).save(tmp_path / "a.jpg", exif=turned(6))
+    file, array = as_sources([tmp_path / "a.jpg", decoded(tmp_path / "a.jpg")])
+    exact, reduced, expected = (
+        decoding.pixels(source, Levels(), (28, 42), 3, "bicubic", reduced_jpeg)
+        for source, reduced_jpeg in ((file, False), (file, True), (array, False))
+    )
+    assert np.array_equal(exact.pixels, expected.pixels)
+    assert not np.array_equal(reduced.pixels, expected.pixels)
+    assert exact.size == reduced.size == expected.size == (600, 400)
+
+
+def test_padding_keeps_the_shape_and_fills_with_the_mean_colour():
+    strip = np.zeros((10, 40, 3), np.uint8)
+    strip[:, :20] = 200, 100, 50
+    found = decoding.pixels(next(as_sources(strip)), Levels(), (8, 8), 3, "nearest", pad=True)
+    assert np.array_equal(found.pixels[:2], strip[::5, ::5])
+    assert (found.pixels[2:] == (100, 50, 25)).all()
 
 
 def test_one_picture_is_the_same_in_every_python_form(photo):
@@ -119,7 +142,7 @@ def test_twelve_bits_in_sixteen_are_scaled_by_the_training_set_not_per_image(pho
     array = np.asarray(photo.resize((60, 40)).convert(mode))
     twelve = (array * (4095 / 255)).round().astype(np.uint16)
     (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(twelve))
-    levels, channels = decoding.survey(list(as_sources(tmp_path)))
+    levels, channels, _ = decoding.survey(list(as_sources(tmp_path)))
     assert channels == len(mode)
     assert np.array_equal(decoded(tmp_path / "a.png", levels), decoded(array))
     assert decoded(twelve // 16, levels).max() <= 16  # failed lighting stays dark

@@ -77,7 +77,8 @@ def _score_each_once(model: Model, test: Features) -> Details:
 def _mask(source: Source | None) -> Tensor:
     if source is None:
         return torch.zeros(_MASK_SIZE, _MASK_SIZE, dtype=torch.bool)
-    grey = decoding.pixels(source, decoding.survey([source])[0], _MASK_SIZE, 1, "nearest")[..., 0]
+    levels = decoding.survey([source]).levels
+    grey = decoding.pixels(source, levels, (_MASK_SIZE, _MASK_SIZE), 1, "nearest").pixels[..., 0]
     return torch.from_numpy(grey > grey.max() / 2)  # masks come as 0/255 and as 0/1
 
 

@@ -21,7 +21,7 @@ from oneclass.runtime import hardware
 
 T = TypeVar("T")
 Row = dict[str, np.ndarray]  # one image's outputs by name
-Pixels = np.ndarray | UnreadableImage
+Pixels = decoding.Decoded | UnreadableImage
 
 
 @dataclass(frozen=True)
@@ -71,15 +71,16 @@ class Extractor:
 
     @classmethod
     def suited_to(cls, training: Sequence[Source], backbone: Backbone) -> "Extractor":
-        levels, channels = decoding.survey(training)
+        levels, channels, _ = decoding.survey(training)
         return cls(backbone.with_channels(channels), levels)
 
     def pixels(self, source: Source) -> Pixels:
         spec = self.backbone.spec
         assert spec.channels is not None
         try:
+            size = spec.image_size, spec.image_size
             return decoding.pixels(
-                source, self.levels, spec.image_size, spec.channels, spec.interpolation
+                source, self.levels, size, spec.channels, spec.interpolation, reduced_jpeg=True
             )
         except UnreadableImage as error:
             return error
@@ -119,10 +120,12 @@ class Extractor:
         return (row for _, row in self.rows(sources, in_a_full_batch))
 
     def _compute(
-        self, decoded: list[np.ndarray], compute: Callable[[Tensor], Mapping[str, Tensor]]
+        self, decoded: list[decoding.Decoded], compute: Callable[[Tensor], Mapping[str, Tensor]]
     ) -> Iterator[Row]:
-        stacked = torch.from_numpy(np.stack(decoded)).to(self.backbone.device)
+        stacked = torch.from_numpy(np.stack([item.pixels for item in decoded]))
+        stacked = stacked.to(self.backbone.device)
         with torch.no_grad(), hardware.repeatable():
             found = compute(stacked.permute(0, 3, 1, 2) / 255)
         arrays = {name: value.cpu().contiguous().numpy() for name, value in found.items()}
+        arrays["size"] = np.array([item.size for item in decoded])  # the originals' (width, height)
         return ({name: array[i] for name, array in arrays.items()} for i in range(len(decoded)))

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +17,7 @@ from oneclass.errors import UnreadableImage, first_line
 from oneclass.images.levels import Levels
 from oneclass.images.sources import ArrayImage, BrokenImage, FileImage, Glyph, PillowImage, Source
 
+Size = tuple[int, int]  # width, height
 MAX_PIXELS = 120_000_000
 GLYPH_SIZE = 96
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF")
@@ -50,49 +51,113 @@ class Deep(NamedTuple):
 Opened = Image.Image | Deep  # the former perhaps not decoded yet
 
 
-def picture(source: Source, levels: Levels, at_least: int) -> Image.Image:
-    """The upright, opaque, 8-bit picture. A large JPEG may come reduced, to `at_least` pixels."""
+class Decoded(NamedTuple):
+    pixels: np.ndarray  # (height, width, channels) bytes
+    size: Size  # of the upright original
+
+
+class Survey(NamedTuple):
+    levels: Levels
+    channels: int
+    sizes: list[Size]  # of the readable images, upright
+
+
+def picture(source: Source, levels: Levels, at_least: int | None = None) -> Image.Image:
+    """Decode the upright, opaque, 8-bit picture. A JPEG may come reduced to `at_least` pixels."""
+    return _picture(source, levels, (at_least, at_least) if at_least else None)[0]
+
+
+def _picture(source: Source, levels: Levels, at_least: Size | None) -> tuple[Image.Image, Size]:
     box = source.box if isinstance(source, FileImage) else None
     with _opened(source) as opened:
+        reduced_from = None
         if isinstance(opened, Image.Image):
-            if isinstance(source, FileImage) and not box:
-                opened.draft(None, (at_least, at_least))
+            if at_least and isinstance(source, FileImage) and not box:
+                size = _upright_size(opened)
+                reduced_from = size if opened.draft(None, at_least) else None
             image = ImageOps.exif_transpose(opened)
         else:
             image = opened.at_eight_bits(levels)
         if box:
-            left, top, right, bottom = box
-            right, bottom = min(right, image.width), min(bottom, image.height)
-            if right <= max(left, 0) or bottom <= max(top, 0):
-                raise ValueError(f"its box {box} lies outside the image; correct the annotation")
-            image = image.crop((max(left, 0), max(top, 0), right, bottom))
+            image = image.crop(_within(box, image.size))
         if image.has_transparency_data:
             paper = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(paper, image.convert("RGBA"))
-        return image if image.mode in ("L", "RGB") else image.convert("RGB")
+        image = image if image.mode in ("L", "RGB") else image.convert("RGB")
+        return image, reduced_from or image.size
+
+
+def _within(box: tuple[int, int, int, int], size: Size) -> tuple[int, int, int, int]:
+    left, top = max(box[0], 0), max(box[1], 0)
+    right, bottom = min(box[2], size[0]), min(box[3], size[1])
+    if right <= left or bottom <= top:
+        raise ValueError(f"its box {box} lies outside the image; correct the annotation")
+    return left, top, right, bottom
+
+
+def _upright_size(opened: Opened) -> Size:
+    if isinstance(opened, Deep):
+        (height, width), orientation = opened.values.shape[:2], opened.orientation
+    else:
+        # Pillow turns a TIFF itself. A PNG's own `getexif` would decode the whole file.
+        exif = {} if opened.format == "TIFF" else Image.Image.getexif(opened)
+        (width, height), orientation = opened.size, exif.get(_ORIENTATION, 1)
+    return (height, width) if orientation in (5, 6, 7, 8) else (width, height)
 
 
 def pixels(
-    source: Source, levels: Levels, size: int, channels: int, interpolation: str
-) -> np.ndarray:
-    """The whole picture, never cropped, as (size, size, channels) bytes."""
+    source: Source,
+    levels: Levels,
+    size: tuple[int, int],
+    channels: int,
+    interpolation: str,
+    reduced_jpeg: bool = False,
+    *,
+    pad: bool = False,
+) -> Decoded:
+    """Decode the whole picture, never cropped, and resize it to `size` (height, width).
+
+    `reduced_jpeg` lets a large JPEG be decoded at a fraction of its size: quicker, but the file
+    then gives other bytes than its pixels do. `pad` keeps the aspect ratio, and fills the rest at
+    the right and bottom with the picture's mean colour.
+    """
+    height, width = size
     array = np.atleast_3d(source.array) if isinstance(source, ArrayImage) else None
-    if array is not None and array.dtype == np.uint8 and array.shape == (size, size, channels):
-        return array  # as all of MNIST is
-    image = picture(source, levels, at_least=2 * size)
-    image = image.resize((size, size), Image.Resampling[interpolation.upper()])
-    return np.asarray(image.convert("L" if channels == 1 else "RGB")).reshape(size, size, channels)
+    if array is not None and array.dtype == np.uint8 and array.shape == (*size, channels):
+        return Decoded(array, (width, height))  # as all of MNIST is
+    image, original = _picture(source, levels, (2 * width, 2 * height) if reduced_jpeg else None)
+    filled = fitted_into(original, (width, height)) if pad else (width, height)
+    resampling = Image.Resampling[interpolation.upper()]
+    image = image.resize(filled, resampling, reducing_gap=None if reduced_jpeg else 3)
+    array = np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
+    if filled != (width, height):
+        canvas = np.full((*size, channels), array.mean((0, 1)).round(), np.uint8)
+        canvas[: filled[1], : filled[0]] = array
+        array = canvas
+    return Decoded(array, original)
 
 
-def survey(sources: Sequence[Source]) -> tuple[Levels, int]:
-    """The levels and the number of channels that suit these training images."""
+def fitted_into(original: Size, frame: Size) -> Size:
+    """Return the largest size of the original's aspect ratio that fits into the frame."""
+    scale = min(frame[0] / original[0], frame[1] / original[1])
+    return max(round(original[0] * scale), 1), max(round(original[1] * scale), 1)
+
+
+def survey(sources: Sequence[Source]) -> Survey:
+    """Find the levels and the number of channels that suit these images, and their sizes."""
     channels = 1
+    sizes: dict[object, Size] = {}
 
-    def deep_arrays(sources: Iterable[Source]) -> Iterator[np.ndarray]:
+    def deep_arrays(kinds: dict[object, Source]) -> Iterator[np.ndarray]:
         nonlocal channels
-        for source in sources:
+        for kind, source in kinds.items():
             # Unreadable images are reported when their features are computed.
             with suppress(UnreadableImage), _opened(source) as opened:
+                size = _upright_size(opened)
+                if isinstance(source, FileImage) and source.box:
+                    left, top, right, bottom = _within(source.box, size)
+                    size = right - left, bottom - top
+                sizes[kind] = size
                 if isinstance(opened, Image.Image):
                     grey = opened.mode in ("1", "L", "LA")
                 else:
@@ -101,8 +166,9 @@ def survey(sources: Sequence[Source]) -> tuple[Levels, int]:
                 channels = channels if grey else 3
 
     # Files can differ one from the next. A dataset's arrays or glyphs are all of one kind.
-    kinds = {_kind(source): source for source in sources}
-    return Levels.of(deep_arrays(kinds.values())), channels
+    kinds = [_kind(source) for source in sources]
+    levels = Levels.of(deep_arrays(dict(zip(kinds, sources, strict=True))))
+    return Survey(levels, channels, [sizes[kind] for kind in kinds if kind in sizes])
 
 
 def _kind(source: Source) -> object:
