@@ -360,7 +360,7 @@ DAMAGE = {
         lambda path: rewritten(path, oneclass=json.dumps({"model": "os.system"})),
         "checksum",
     ),
-    "newer": (lambda path: rewritten(path, format_version="2"), "Upgrade oneclass"),
+    "newer": (lambda path: rewritten(path, format_version="3"), "Upgrade oneclass"),
     "foreign": (lambda path: safetensors.torch.save({"w": torch.ones(1)}), "no detector"),
 }
 

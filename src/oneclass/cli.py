@@ -10,6 +10,14 @@ from oneclass.commands.compare import FORMATS
 from oneclass.errors import explain
 
 
+def _add_images(
+    parser: argparse.ArgumentParser, flag: str, summary: str, required: bool = False
+) -> None:
+    parser.add_argument(
+        flag, nargs="+", action="extend", metavar="PATH", required=required, help=summary
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="oneclass", description="Learn from normal images alone which new images don't belong."
@@ -41,6 +49,18 @@ def _parser() -> argparse.ArgumentParser:
     fit.add_argument(
         "--classes", action="store_true", help="treat each subfolder as a normal class of its own"
     )
+    fit.add_argument(
+        "--detail",
+        choices=("fast", "normal", "fine"),
+        default="normal",
+        help="how closely it looks; default: %(default)s",
+    )
+    fit.add_argument(
+        "--region", type=Path, metavar="MASK.png", help="only where the mask is not black counts"
+    )
+    _add_images(fit, "--accept", "good although unusual: they don't set the threshold")
+    _add_images(fit, "--defects", "a few known bad images, with no masks")
+    fit.add_argument("--note", default="", metavar="TEXT", help="kept for `oneclass info`")
     fit.add_argument(
         "--set",
         action="append",

@@ -1,10 +1,13 @@
 import os
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oneclass.commands.paths import check_output, images_in, printable
 from oneclass.errors import OneClassError
+
+if TYPE_CHECKING:
+    from oneclass.images.sources import Source
 
 _LISTED = 10
 
@@ -25,11 +28,7 @@ def run(arguments: Namespace) -> None:
     from oneclass.detector import Detector
 
     found = list(images_in(arguments.images))
-    labels = None
-    if arguments.classes:
-        labels = [
-            Path(root, *Path(os.path.relpath(s.name, root)).parent.parts[:1]) for root, s in found
-        ]
+    labels = _class_names(found) if arguments.classes else None
     detector = Detector.fit(
         [source for _, source in found],
         labels,
@@ -37,6 +36,7 @@ def run(arguments: Namespace) -> None:
         backbone=arguments.backbone,
         false_alarm_rate=arguments.false_alarm_rate,
         settings=settings,
+        note=arguments.note,
     )
     detector.save(arguments.output)
 
@@ -50,6 +50,22 @@ def run(arguments: Namespace) -> None:
     for name, value in ranking[: min(max(_LISTED, len(ranking) // 20), 50, len(ranking) // 2)]:
         print(f"  {value:9.4f}  {printable(name)}")
     print(f"Saved {arguments.output}")
+
+
+def _class_names(found: "list[tuple[str, Source]]") -> list[str]:
+    """Name each image's class: the subfolder of the folder given, or else the image's own folder.
+
+    Where all have one name, as in `*/train/good`, the first names above it that differ are taken.
+    """
+    folders = []
+    for given, source in found:
+        folder = Path(os.path.abspath(source.name)).parent
+        if (root := Path(os.path.abspath(os.path.expanduser(given)))).is_dir():
+            folder = root.joinpath(*folder.relative_to(root).parts[:1])
+        folders.append(folder)
+    while len(set(folders)) > 1 and len({folder.name for folder in folders}) == 1:
+        folders = [folder.parent for folder in folders]
+    return [folder.name for folder in folders]
 
 
 def _holds_other_weights(path: Path) -> bool:

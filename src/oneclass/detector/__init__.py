@@ -1,5 +1,8 @@
 """A backbone, a model and a threshold as one: fitting it, its file and its export."""
 
-from oneclass.detector.detector import Detector, Verdict
+from oneclass.detector.detector import Detector
+from oneclass.detector.evaluation import Evaluation
+from oneclass.detector.regions import Region
+from oneclass.detector.verdict import Verdict
 
-__all__ = ["Detector", "Verdict"]
+__all__ = ["Detector", "Evaluation", "Region", "Verdict"]

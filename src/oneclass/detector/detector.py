@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,14 +11,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from oneclass import models
-from oneclass.backbones import Backbone, Spec, weights
+from oneclass.detector import evaluation, regions
 from oneclass.detector import file as detector_file
-from oneclass.detector.calibration import Calibration, check_rate
-from oneclass.errors import OneClassError, UnreadableImage, first_line
-from oneclass.features import Extractor
-from oneclass.images import decoding
-from oneclass.images.levels import Levels
+from oneclass.detector.calibration import check_rate, check_recall
+from oneclass.detector.verdict import Outcome, Verdict
+from oneclass.errors import OneClassError, UnreadableImage
+from oneclass.features.extraction import Row
 from oneclass.images.sources import Source, as_sources
 from oneclass.runtime import hardware, progress
 
@@ -28,28 +26,14 @@ if TYPE_CHECKING:
 _SCORING = threading.Lock()
 
 
-@dataclass(frozen=True)
-class Verdict:
-    source: Source
-    score: float
-    p_value: float
-    anomalous: bool
-    heatmap: np.ndarray | None  # one value per patch
-
-
 @dataclass(repr=False, eq=False)
-class Detector:
+class Detector(detector_file.Contents):
     """Learns from normal images which new ones don't belong. A larger score is more anomalous.
 
     Wherever it takes `images`, they may be a path, a folder, a PIL image, an array or a tensor, or
     any iterable of those.
     """
 
-    method: str
-    extractor: Extractor
-    model: models.Model
-    calibration: Calibration
-    heat_range: tuple[float, float] | None = None  # the one colour scale of its heat maps
     # What `fit` found. Names of training images are not saved with the detector.
     least_typical: Sequence[tuple[str, float]] = ()
     skipped: Sequence[UnreadableImage] = ()
@@ -64,10 +48,12 @@ class Detector:
         backbone: str | None = None,
         false_alarm_rate: float | None = None,
         settings: Mapping[str, Any] | None = None,
+        note: str = "",
     ) -> "Detector":
         """Fit on normal images. `labels` gives each one's class, if there are several.
 
         `settings` overrides `conf/`, as in `{"seed": 1, "backbone.weights": "vit.safetensors"}`.
+        `note` is any text to keep with the detector.
         """
         from oneclass import config
 
@@ -79,7 +65,7 @@ class Detector:
         classes = _by_class(list(as_sources(images)), labels)
         from oneclass.detector import fitting
 
-        detector = cls.of(fitting.fit_calibrated(composed, classes), method)
+        detector = cls.of(fitting.fit_calibrated(composed, classes), method).with_note(note)
         for error in detector.skipped:
             progress.say(f"Skipped {error}")
         if shortfall := detector.calibration.shortfall():
@@ -88,9 +74,9 @@ class Detector:
 
     @classmethod
     def of(cls, fitted: "Fitted", method: str) -> "Detector":
-        assert fitted.calibration
-        found = fitted.heat_range, fitted.ranking, fitted.unreadable
-        return cls(method, fitted.extractor, fitted.model, fitted.calibration, *found)
+        assert fitted.calibration and fitted.provenance
+        stored = fitted.extractor, fitted.model, fitted.calibration, fitted.provenance
+        return cls(method, *stored, fitted.ranking, fitted.unreadable)
 
     @property
     def threshold(self) -> float:
@@ -102,17 +88,46 @@ class Detector:
         """The share of normal images that are expected to score above the threshold."""
         return self.calibration.false_alarm_rate
 
-    def inspect(self, images: Any) -> Iterator[Verdict | UnreadableImage]:
+    @property
+    def heat_range(self) -> tuple[float, float] | None:
+        """One colour scale for all its heat maps. None if it makes none."""
+        return self.calibration.heat_range
+
+    def inspect(self, images: Any) -> Iterator[Outcome]:
         """Each image's verdict or its error, in order, as they come, in constant memory."""
+        return self._outcomes(images, locate=True)
+
+    def _outcomes(self, images: Any, locate: bool) -> Iterator[Outcome]:
         for source, row in self.extractor.rows(as_sources(images), self._details):
             if isinstance(row, UnreadableImage):
                 yield row
-            elif not np.isfinite(score := row["score"]):  # NaN would pass any threshold
+            elif not np.isfinite(row["score"]):  # NaN would pass any threshold
                 yield UnreadableImage(source.name, "its score is not a number; fit again")
             else:
-                p_value, anomalous = self.calibration.p_values(score), score > self.threshold
-                heatmap = row.get("heatmap")
-                yield Verdict(source, float(score), float(p_value), bool(anomalous), heatmap)
+                verdict = self._verdict(source, row)
+                yield self._located(verdict) if locate else verdict
+
+    def _verdict(self, source: Source, row: Row) -> Verdict:
+        score, classes = float(row["score"]), self.provenance.classes
+        width, height = row["size"].tolist()
+        return Verdict(
+            source,
+            score,
+            p_value=float(self.calibration.p_values(row["score"])),
+            anomalous=score > self.threshold,
+            heatmap=row.get("heatmap"),
+            size=(width, height),
+            label=classes[int(row["label"])] if classes and "label" in row else None,
+        )
+
+    def _located(self, verdict: Verdict) -> Verdict:
+        """Give an anomalous verdict its regions."""
+        if not verdict.anomalous or verdict.heatmap is None:
+            return verdict
+        pixel_threshold = self.calibration.pixel_threshold
+        assert pixel_threshold is not None
+        found, mask = regions.find(verdict.heatmap, pixel_threshold, verdict.size)
+        return replace(verdict, regions=found, coarse_mask=mask)
 
     def _details(self, pixels: torch.Tensor) -> dict[str, torch.Tensor]:
         # One batch at a time: the backbone's hooks and PyTorch's switches are shared by threads.
@@ -121,7 +136,7 @@ class Detector:
             return self.model.details(*(features[name] for name in self.model.reads))
 
     def _verdicts(self, images: Any) -> Iterator[Verdict]:
-        for outcome in self.inspect(images):
+        for outcome in self._outcomes(images, locate=False):
             if isinstance(outcome, UnreadableImage):
                 raise outcome
             yield outcome
@@ -147,8 +162,64 @@ class Detector:
             raise OneClassError(f"heatmap takes one image, and got {len(sources)}.")
         (verdict,) = self._verdicts(sources)
         assert verdict.heatmap is not None
-        size = decoding.picture(sources[0], self.extractor.levels, at_least=2**16).size
-        return np.array(Image.fromarray(verdict.heatmap).resize(size, Image.Resampling.BILINEAR))
+        heatmap = Image.fromarray(verdict.heatmap)
+        return np.array(heatmap.resize(verdict.size, Image.Resampling.BILINEAR))
+
+    def evaluate(self, good: Any, bad: Any) -> evaluation.Evaluation:
+        """Count the false alarms among `good` images and the catches among `bad` ones."""
+        kinds = list(as_sources(good, "good")), list(as_sources(bad, "bad"))
+        return evaluation.evaluate(self.inspect, self.calibration, self.provenance.hashes, *kinds)
+
+    def with_threshold(
+        self,
+        *,
+        false_alarm_rate: float | None = None,
+        recall: float | None = None,
+        bad: Any = None,
+        value: float | None = None,
+    ) -> "Detector":
+        """Return this detector with another threshold, and no refit.
+
+        Give a `false_alarm_rate`, a `recall` on `bad` images, or a plain `value`.
+        """
+        given = [x is not None for x in (false_alarm_rate, recall, value)]
+        if sum(given) != 1 or (recall is None) != (bad is None):
+            raise OneClassError(
+                "Give one of: a false-alarm rate, a recall with bad images, a value."
+            )
+        if false_alarm_rate is not None:
+            calibration = self.calibration.at_rate(false_alarm_rate)
+        elif value is not None:
+            calibration = self.calibration.at_value(value)
+        else:
+            assert recall is not None
+            if not (sources := list(as_sources(bad, "bad"))):
+                raise OneClassError("There are no bad images. Give some.")
+            # The same image twice is no more evidence than once.
+            sources = list({source.digest: source for source in sources}.values())
+            check_recall(recall, len(sources))
+            calibration = self.calibration.at_recall(recall, self.score(sources))
+        if shortfall := calibration.shortfall():
+            progress.say(shortfall)
+        return replace(self, calibration=calibration)
+
+    def with_note(self, note: str) -> "Detector":
+        """Return this detector with another note."""
+        return replace(self, provenance=replace(self.provenance, note=str(note)))
+
+    def info(self) -> dict[str, Any]:
+        """Say when, how and on what it was fitted, as JSON can hold it. None is unknown."""
+        facts = asdict(replace(self.provenance, hashes=None))
+        del facts["hashes"]
+        return {
+            "method": self.method,
+            "backbone": self.extractor.backbone.spec.name,
+            **facts,
+            "calibration_images": len(self.calibration.scores),
+            "threshold": self.threshold,
+            "false_alarm_rate": self.false_alarm_rate,
+            "pixel_threshold": self.calibration.pixel_threshold,
+        }
 
     def preprocess(self, images: Any) -> np.ndarray:
         """The input of the exported model: float32 (images, channels, size, size) in [0, 1]."""
@@ -160,27 +231,8 @@ class Detector:
         return np.stack(inputs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        backbone = self.extractor.backbone
-        description = {
-            "method": self.method,
-            "backbone": asdict(backbone.spec),
-            "low_precision": backbone.low_precision,
-            "levels": asdict(self.extractor.levels),
-            "model": models.describe(self.model),
-            "false_alarm_rate": self.calibration.asked_rate,
-            "threshold": self.threshold,  # for other readers: it follows from the rate and scores
-            "heat_range": self.heat_range,
-        }
-        parts = {
-            "backbone": backbone.state_dict(),
-            "model": self.model.state_dict(),
-            "calibration": {"scores": torch.tensor(self.calibration.scores)},
-        }
-        if "embedding" not in self.model.reads:  # OC-CNN has a trained tail of its own
-            parts["backbone"] = {
-                k: v for k, v in parts["backbone"].items() if not k.startswith("tail.")
-            }
-        detector_file.write(Path(path).expanduser(), description, parts)
+        """Write the detector as one safetensors file."""
+        detector_file.save(Path(path).expanduser(), self)
 
     @classmethod
     def load(
@@ -189,28 +241,9 @@ class Detector:
         accelerator: hardware.Accelerator = "auto",
         precision: hardware.Precision = "auto",
     ) -> "Detector":
-        """Needs no network and no cache, and runs no code from the file."""
-        path = Path(path).expanduser()
-        description, parts = detector_file.read(path)
+        """Read a saved detector. It needs no network or cache, and runs no code from the file."""
         device = hardware.pick_device(accelerator)
-        try:
-            if precision == "auto" and not description["low_precision"]:
-                precision = "float32"  # as its threshold was
-            backbone = _restore_backbone(Spec(**description["backbone"]), parts["backbone"])
-            levels = Levels(
-                **{kind: span and tuple(span) for kind, span in description["levels"].items()}
-            )
-            model = models.rebuild(description["model"], parts["model"])
-            scores, heat = parts["calibration"]["scores"].numpy(), description["heat_range"]
-            return cls(
-                description["method"],
-                Extractor(backbone.placed(device, precision), levels),
-                model.to(device),
-                Calibration(scores, description["false_alarm_rate"]),
-                heat and tuple(heat),
-            )
-        except (KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise detector_file.damaged(path, first_line(error)) from error
+        return cls(**vars(detector_file.load(Path(path).expanduser(), device, precision)))
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write an ONNX model that takes what `preprocess` gives."""
@@ -222,26 +255,18 @@ class Detector:
         return f"<{self.method} on {self.extractor.backbone.spec.name}. {self.calibration}>"
 
 
-def _restore_backbone(spec: Spec, state: dict[str, torch.Tensor]) -> Backbone:
-    if spec.name == "pixels":
-        return Backbone(spec)
-    with torch.random.fork_rng([]):  # building a network draws random weights
-        backbone = Backbone(
-            spec, weights.architecture(spec.name, spec.image_size, spec.patch_layers)
-        )
-    if not any(name.startswith("tail.") for name in state):
-        backbone.tail = models.tail.Tail([])
-    backbone.load_state_dict(state, assign=True)
-    return backbone.channels_last()
-
-
 def _by_class(sources: list[Source], labels: Iterable[Any] | None) -> dict[str, list[Source]]:
     if not sources:
         raise OneClassError("There are no images to fit on.")
-    names = [""] * len(sources) if labels is None else [str(np.asarray(x)) for x in labels]
+    names = [""] * len(sources) if labels is None else list(map(_class_name, labels))
     if len(names) != len(sources):
         raise OneClassError(f"{len(names)} labels for {len(sources)} images. Give one for each.")
     classes: dict[str, list[Source]] = {}
     for name, source in zip(names, sources, strict=True):
         classes.setdefault(name, []).append(source)
     return classes
+
+
+def _class_name(label: Any) -> str:
+    """Name a class by its label. A path gives its last part, since a detector stores no paths."""
+    return Path(label).name if isinstance(label, os.PathLike) else str(np.asarray(label))

@@ -9,9 +9,11 @@ import torch
 from oneclass import config
 from oneclass.detector import calibration
 from oneclass.detector.calibration import Calibration
+from oneclass.detector.provenance import Provenance
 from oneclass.errors import OneClassError, UnreadableImage
 from oneclass.features import Extractor, Features
 from oneclass.features.cache import FeatureCache
+from oneclass.images import decoding
 from oneclass.images.sources import Source
 from oneclass.methods import inference
 from oneclass.methods.base import Method
@@ -22,6 +24,7 @@ from oneclass.runtime import hardware, progress
 
 MIN_IMAGES = 5
 _MAX_HELD_OUT = 1000
+_ENOUGH_FOR_A_SIZE = 15  # images whose median size counts as typical
 _ENOUGH_FOR_A_SCALE = 200  # held-out images, where no threshold needs them all
 
 
@@ -33,7 +36,7 @@ class Fitted:
     unreadable: list[UnreadableImage]
     # The rest only where a threshold was asked for.
     calibration: Calibration | None = None
-    heat_range: tuple[float, float] | None = None
+    provenance: Provenance | None = None
     ranking: Sequence[tuple[str, float]] = ()  # training images, the least typical first
 
 
@@ -74,10 +77,13 @@ def fit(
     if false_alarm_rate:
         if not details["score"].isfinite().all():
             raise OneClassError("Some training images scored NaN. Lower method.lr.")
-        fitted.calibration = Calibration(
-            details["score"][once].sort().values.numpy(), false_alarm_rate
+        scores = details["score"][once].sort().values.numpy()
+        peaks = (
+            details["heatmap"].flatten(1).amax(1)[once].numpy() if "heatmap" in details else None
         )
-        fitted.heat_range = _heat_range(details)
+        fitted.calibration = Calibration(scores, false_alarm_rate, peaks)
+        readable = [sources[row] for row in found.features.rows]
+        fitted.provenance = _provenance(fitted, readable, list(classes))
         fitted.ranking = _ranking(model, train, held, details, sources)
     return fitted
 
@@ -144,13 +150,17 @@ def _hold_out(
     return model, np.flatnonzero(held), inference.evaluate(model, train.subset(held), "Calibrating")
 
 
-def _heat_range(held_out: Details) -> tuple[float, float] | None:
-    """Clear up to a typical normal image's worst patch. Hottest well past nearly all of them."""
-    if "heatmap" not in held_out:
-        return None
-    peaks = held_out["heatmap"].flatten(1).amax(1).numpy()
-    low, high = np.quantile(peaks, [0.5, 0.9])
-    return float(0.8 * low), float(1.5 * high + 1e-6)
+def _provenance(fitted: Fitted, readable: Sequence[Source], classes: list[str]) -> Provenance:
+    sample = readable[:: len(readable) // _ENOUGH_FOR_A_SIZE + 1]
+    sizes = sorted(decoding.survey(sample).sizes, key=lambda size: size[0] * size[1])
+    return Provenance.now(
+        readable,
+        precision="bfloat16" if fitted.extractor.backbone.low_precision else "float32",
+        images=fitted.images,
+        image_size=list(sizes[len(sizes) // 2]),
+        detail="normal",
+        classes=classes if any(classes) else [],
+    )
 
 
 def _ranking(

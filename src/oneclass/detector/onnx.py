@@ -24,7 +24,9 @@ class Exportable(Protocol):
     method: str
     extractor: Extractor
     model: Model
-    heat_range: tuple[float, float] | None
+
+    @property
+    def heat_range(self) -> tuple[float, float] | None: ...
 
     @property
     def threshold(self) -> float: ...

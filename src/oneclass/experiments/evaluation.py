@@ -37,9 +37,13 @@ def assess(
 
     model = fitted.model
     details = _score_each_once(model, test.features)
+    predicted = details.pop("label", None)
     scores = {"score": details["score"]} | {k: v for k, v in details.items() if v.ndim == 1}
     figures = metrics.summarise(scores["score"], labels)
     figures |= {f"auroc_{k}": metrics.auroc(v, labels) for k, v in scores.items() if k != "score"}
+    if predicted is not None and task.normal_labels:
+        classes = torch.tensor(task.normal_labels)[test.features.rows[labels.numpy() == 0]]
+        figures["accuracy"] = float((predicted[labels == 0] == classes).double().mean())
     if "heatmap" in details and any(source in masks for source in sources):
         truth = torch.stack([_mask(masks.get(source)) for source in sources])
         figures["pixel_auroc"] = metrics.pixel_auroc(details["heatmap"], truth)

@@ -14,6 +14,7 @@ class Task:
     train: dict[str, list[Source]]  # the normal classes
     normal: list[Source]  # test images
     anomalous: list[Source]
+    normal_labels: list[int] | None = None  # indices into `train`, where it has several classes
 
 
 Protocol = Callable[[ImageDataModule, Sequence[str] | None], list[Task]]
@@ -30,15 +31,14 @@ def one_vs_rest(data: ImageDataModule, targets: Sequence[str] | None) -> list[Ta
 def leave_one_out(data: ImageDataModule, targets: Sequence[str] | None) -> list[Task]:
     """The target is anomalous, and every other training class is normal."""
     offered = [name for name in data.test_classes if set(data.train_classes) - {name}]
-    return [
-        Task(
-            t,
-            {name: data.train(name) for name in data.train_classes if name != t},
-            _tests(data, data.train_classes, but=t),
-            data.test(t),
-        )
-        for t in _chosen(targets, offered)
-    ]
+    found = []
+    for target in _chosen(targets, offered):
+        train = {name: data.train(name) for name in data.train_classes if name != target}
+        tests = [data.test(name) for name in train]
+        normal = [image for images in tests for image in images]
+        labels = [label for label, images in enumerate(tests) for _ in images]
+        found.append(Task(target, train, normal, data.test(target), labels))
+    return found
 
 
 def paired(data: ImageDataModule, targets: Sequence[str] | None) -> list[Task]:

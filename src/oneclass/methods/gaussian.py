@@ -54,4 +54,5 @@ class Mahalanobis(ClosedFormMethod):
         shrunk = [
             (v / (v + ridge)).sqrt()[:, None] * a for v, a in zip(variances, axes, strict=True)
         ]
-        return Gaussians(torch.stack(means), pad_sequence(shrunk, batch_first=True), ridge)
+        padded = pad_sequence(shrunk, batch_first=True)
+        return Gaussians(torch.stack(means), padded, ridge, np.unique(labels).tolist())

@@ -22,7 +22,10 @@ def squash(s: Tensor, dim: int) -> Tensor:
 
 
 class CapsNet(Mixture):
-    """`pp` is 1 − the longest capsule's length, and `re` is ‖x − x′‖²/‖x‖."""
+    """`pp` is 1 − the longest capsule's length, and `re` is ‖x − x′‖²/‖x‖.
+
+    Capsule i stands for class i, so the longest one is the `label`.
+    """
 
     reads = ("pixels",)
     parts = ("pp", "re")
@@ -105,7 +108,8 @@ class CapsNet(Mixture):
         capsules = self.capsules(x)
         longest, chosen = capsules.norm(dim=2).max(1)
         rebuilt = self.decode(capsules, chosen)
-        return {"pp": 1 - longest, "re": normalised_error(x, rebuilt), "reconstruction": rebuilt}
+        error = normalised_error(x, rebuilt)
+        return {"pp": 1 - longest, "re": error, "label": chosen, "reconstruction": rebuilt}
 
     def join(self, measured: Mapping[str, Tensor]) -> Details:
         joined = {"pp_re": self.mix(measured, self.alpha)}

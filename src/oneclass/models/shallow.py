@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from oneclass.models.base import Model
+from oneclass.models.base import Details, Model
 from oneclass.runtime.kernels import linear
 
 Activation = Literal["linear", "sigmoid", "relu"]
@@ -79,14 +79,23 @@ class Gaussians(Model):
     means: Tensor  # (classes, dim)
     axes: Tensor  # (classes, rank, dim)
     ridge: float
+    labels: list[int]  # each mean's class: one without readable images has no mean
 
-    def __init__(self, means: Tensor, axes: Tensor, ridge: float) -> None:
-        super().__init__(means=means, axes=axes, ridge=ridge)
+    def __init__(
+        self, means: Tensor, axes: Tensor, ridge: float, labels: list[int] | None = None
+    ) -> None:
+        labels = labels or list(range(len(means)))
+        super().__init__(means=means, axes=axes, ridge=ridge, labels=labels)
+
+    def details(self, *inputs: Tensor) -> Details:
+        offsets = F.normalize(inputs[0], dim=1) - self.means[:, None]
+        squared = offsets.square().sum(2) - (offsets @ self.axes.mT).square().sum(2)
+        least, nearest = squared.min(0)
+        label = nearest.new_tensor(self.labels)[nearest]
+        return {"score": (least.clamp(min=0) / self.ridge).sqrt(), "label": label}
 
     def forward(self, x: Tensor) -> Tensor:
-        offsets = F.normalize(x, dim=1) - self.means[:, None]
-        squared = offsets.square().sum(2) - (offsets @ self.axes.mT).square().sum(2)
-        return (squared.amin(0).clamp(min=0) / self.ridge).sqrt()
+        return self.details(x)["score"]
 
 
 class OCNN(Model):

@@ -19,6 +19,7 @@ TITLES = {
     "average_precision": "AP",
     "fpr_at_95_recall": "FPR at 95% recall",
     "eer": "EER",
+    "accuracy": "accuracy",
     "pixel_auroc": "pixel AUROC",
 }
 
