@@ -76,8 +76,8 @@ def test_the_python_api_composes_what_hydra_does(method):
         by_hydra = OmegaConf.to_container(compose("config", [f"method={method}"]), resolve=True)
     ours = config.compose(method, None, {})
     assert {group: by_hydra[group] for group in ours} == ours
-    everyday = method in ("auto", "knn", "mahalanobis", "patch_knn")
-    assert everyday or isinstance(config.build(ours["method"], "method"), LightningModule)
+    built = config.build(ours["method"], "method")
+    assert isinstance(built, LightningModule) != built.closed_form
 
 
 def test_anomalies_score_higher(scores):
@@ -111,11 +111,6 @@ def test_onnx_agrees_or_says_why_not(method, detector, unseen, scores, tmp_path)
         with pytest.raises(OneClassError, match=f"{method} can't be exported"):
             detector.export(path)
         return
-    if any(
-        entry in METHODS
-        for entry in OmegaConf.load(config.FOLDER / f"method/{method}.yaml").get("defaults", [])
-    ):
-        pytest.skip("its graph is that of the YAML it extends")
     detector.export(path)
     session = onnxruntime.InferenceSession(path)
     for count in (1, 40):

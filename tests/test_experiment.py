@@ -161,7 +161,7 @@ def test_an_interrupted_training_continues_to_the_same_result(
         "dataset.max_test=3",
     )
     common += "method.batch_size=8", "trainer.max_steps=6", "trainer.checkpoint_seconds=0"
-    unbroken, original = scores_in(train(*common)), loop._Progress.on_train_batch_start
+    unbroken, original = scores_in(train(*common)), loop._SeedEachStep.on_train_batch_start
 
     def interrupt(self, trainer, *arguments):
         if trainer.global_step == 4:
@@ -169,7 +169,7 @@ def test_an_interrupted_training_continues_to_the_same_result(
         original(self, trainer, *arguments)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
-        patch.setattr(loop._Progress, "on_train_batch_start", interrupt)
+        patch.setattr(loop._SeedEachStep, "on_train_batch_start", interrupt)
         train(*common, folder=tmp_path)
     assert scores_in(train(*common, folder=tmp_path)) == unbroken
     assert "continuing from step 4" in capsys.readouterr().err

@@ -25,7 +25,7 @@ from torch import Tensor, nn
 from oneclass.backbones import weights
 from oneclass.errors import OneClassError, first_line, unknown
 from oneclass.models.tail import Tail
-from oneclass.runtime import files, hardware, kernels
+from oneclass.runtime import files, hardware, kernels, randomness
 
 ImageSize = Annotated[int, Field(ge=4, le=2048)]
 Channels = Literal[1, 3]
@@ -204,7 +204,7 @@ def _pretrained(
 ) -> Backbone:
     published = weights.published_config(name)
     image_size = image_size or published["input_size"][-1]
-    with torch.random.fork_rng([]):  # building a network draws random weights first
+    with randomness.exclusive():  # building a network draws random weights first
         network = weights.pretrained(name, image_size, patch_layers or (), file)
     if patch_layers is None:
         stages = list(getattr(network, "feature_info", []))

@@ -14,7 +14,7 @@ from oneclass.errors import OneClassError, first_line
 
 
 def architecture(name: str, image_size: int, patch_layers: Iterable[str]) -> nn.Module:
-    """The bare network, for a detector file to fill."""
+    """Build a network without weights, for a detector file to fill."""
     if name == "alexnet":
         return _alexnet()
     if dinov2.serves(name, patch_layers):
@@ -70,10 +70,25 @@ def published_config(name: str) -> dict[str, Any]:
         ) from error
 
 
+def _cached(repository: str, filename: str | None = None) -> str | None:
+    """Find a file in the hub's local cache, without a request to the hub."""
+    from huggingface_hub import try_to_load_from_cache
+
+    repository, _, revision = repository.partition("@")
+    filename = filename or "pytorch_model.bin"
+    # timm fetches the .safetensors in place of a .bin, where there is one.
+    for name in (filename.replace("pytorch_model.bin", "model.safetensors"), filename):
+        path = try_to_load_from_cache(repository, name, revision=revision or None)
+        if isinstance(path, str):
+            return path
+    return None
+
+
 def _from_hub(name: str) -> dict[str, Tensor]:
     from huggingface_hub import hf_hub_download
 
-    return safetensors.torch.load_file(hf_hub_download(f"timm/{name}", "model.safetensors"))
+    location = f"timm/{name}", "model.safetensors"
+    return safetensors.torch.load_file(_cached(*location) or hf_hub_download(*location))
 
 
 def _read(file: Path) -> dict[str, Tensor]:
@@ -124,7 +139,13 @@ def _pretrained_alexnet(state: dict[str, Tensor] | None) -> nn.Module:
 
 def _pretrained_timm(name: str, image_size: int, state: dict[str, Tensor] | None) -> nn.Module:
     if state is None:
-        return _timm(name, image_size, pretrained=True)
+        published = published_config(name)
+        repository = published.get("hf_hub_id")
+        file = repository and _cached(repository, published.get("hf_hub_filename"))
+        # Files on the hub are plain state dicts, unless `custom_load` says "hf".
+        custom = published.get("custom_load") == "hf"
+        cached = {"file": file, "custom_load": custom} if file else None
+        return _timm(name, image_size, pretrained=True, pretrained_cfg_overlay=cached)
     # timm loads strictly only if the class counts agree. Otherwise a wrong file would leave
     # random weights without a word, so the classifier is dropped here and both counts are 0.
     heads = published_config(name)["classifier"] or ()

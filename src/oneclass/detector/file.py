@@ -19,7 +19,7 @@ from oneclass.detector.provenance import Provenance
 from oneclass.errors import OneClassError, explain, first_line
 from oneclass.features import Extractor
 from oneclass.images.levels import Levels
-from oneclass.runtime import files, hardware
+from oneclass.runtime import files, hardware, randomness
 
 FORMAT = 2
 _REMEDY = "Copy it again, or make a new one with `oneclass fit`."
@@ -116,7 +116,7 @@ def _rebuild(description: Description, parts: Parts) -> Contents:
 def _rebuild_backbone(spec: Spec, state: dict[str, Tensor]) -> Backbone:
     if spec.name == "pixels":
         return Backbone(spec)
-    with torch.random.fork_rng([]):  # building a network draws random weights
+    with randomness.exclusive():  # building a network draws random weights
         backbone = Backbone(
             spec, weights.architecture(spec.name, spec.image_size, spec.patch_layers)
         )

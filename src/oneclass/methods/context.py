@@ -11,7 +11,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 from oneclass.backbones import Backbone
 from oneclass.errors import OneClassError
-from oneclass.runtime import hardware
+from oneclass.runtime import hardware, randomness
 
 LossReporter = Callable[[int, float], None]
 
@@ -54,13 +54,8 @@ class Training:
 
     @contextmanager
     def seeded(self) -> Iterator[None]:
-        """Seed PyTorch, and give the caller's random state back afterwards."""
-        device = self.settings.device
-        with (
-            torch.random.fork_rng([device] if device.type == "cuda" else []),
-            torch.enable_grad(),
-            hardware.repeatable(),
-        ):
+        """Seed PyTorch, and restore the caller's random state afterwards. Threads take turns."""
+        with randomness.exclusive(self.settings.device), torch.enable_grad(), hardware.repeatable():
             self.reseed(self.seed)
             yield
 

@@ -1,4 +1,4 @@
-"""Methods that are LightningModules: all those of the two papers."""
+"""Base classes for the methods that are trained by gradient, as LightningModules."""
 
 import itertools
 import math
@@ -15,7 +15,7 @@ from oneclass import backbones
 from oneclass.backbones import Backbone
 from oneclass.features import Features
 from oneclass.methods import loop
-from oneclass.methods.base import ClosedFormMethod, Method
+from oneclass.methods.base import Method
 from oneclass.methods.context import Training
 from oneclass.models import Model
 from oneclass.runtime import distributed
@@ -30,40 +30,22 @@ class LightningMethod(Method, LightningModule):
         return method
 
 
-class Baseline(LightningMethod, ClosedFormMethod):
-    """Solved in one step of the Trainer that trains the methods it is compared with."""
-
-    def fit(self, train: Features, training: Training) -> Model:
-        self.automatic_optimization = False
-        self._problem = [train, training.backbone]
-        loop.solve(self)
-        del self._problem
-        return self._modules.pop("model")  # type: ignore[return-value]
-
-    def train_dataloader(self) -> Iterator[int]:
-        yield 0
-
-    def training_step(self, _: int) -> None:
-        self.model = self.solve(*self._problem)  # type: ignore[arg-type]
-
-    def configure_optimizers(self) -> None:
-        return None
-
-
 class GradientMethod(LightningMethod):
+    """A method trained by gradient. A subclass writes `build` and `training_step`."""
+
     lr: PositiveFloat
     batch_size: PositiveInt
     steps: PositiveInt
 
     def build(self, train: Features, backbone: Backbone) -> Model:
-        """The untrained model. It becomes `self.model`."""
+        """Build the untrained model. It becomes `self.model`."""
         raise NotImplementedError
 
     def default_steps(self, steps_per_epoch: int) -> int:
         return self.steps
 
     def finish(self) -> Model:
-        """The model to keep, once training is over."""
+        """Return the model to keep, once training is over."""
         return self.get_submodule("model")  # type: ignore[return-value]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -75,7 +57,7 @@ class GradientMethod(LightningMethod):
         settings, per_epoch = training.settings, math.ceil(len(train) / self.batch_size)
         by_epochs = settings.max_epochs and settings.max_epochs * per_epoch
         self.total_steps = settings.max_steps or by_epochs or self.default_steps(per_epoch)
-        loop.descend(self, training, self.total_steps)
+        loop.train(self, training, self.total_steps)
         self.to(settings.device).eval()
         distributed.copy_from_first(self.buffers())  # batch norm's statistics drift apart
         with torch.no_grad():
@@ -85,7 +67,7 @@ class GradientMethod(LightningMethod):
         return model
 
     def train_dataloader(self) -> Iterator[Batch]:
-        """Full batches from one shuffled epoch after another, each a function of its step.
+        """Yield full batches from one shuffled epoch after another, each decided by its step.
 
         So a continued training sees the same batches, and DDP's processes split the very batch
         that a single process would have taken.

@@ -1,4 +1,4 @@
-"""Running a method through Lightning's Trainer."""
+"""Run a method through Lightning's Trainer."""
 
 import logging
 import math
@@ -20,16 +20,11 @@ from oneclass.methods.context import Training
 from oneclass.runtime import distributed, files, process, progress
 
 
-def solve(method: LightningModule) -> None:
-    """One pass, for a method without gradients. Under DDP each process solves it alike."""
-    with _quietly():
-        _run(_trainer(torch.device("cpu"), max_epochs=1), method)
-
-
-def descend(method: LightningModule, training: Training, steps: int) -> None:
+def train(method: LightningModule, training: Training, steps: int) -> None:
+    """Train a method for so many steps, continuing from its checkpoint if there is one."""
     parameters = sum(p.numel() for p in method.parameters() if p.requires_grad)
     training.tally = {"steps": steps, "trainable_parameters": parameters}
-    callbacks: list[Callback] = [_Progress(training, steps)]
+    callbacks: list[Callback] = [_SeedEachStep(training), _StopOnNaN(), _Progress(training, steps)]
     if training.checkpoint:
         # By default, seldom enough that writing takes a few percent of the time.
         seconds = training.settings.checkpoint_seconds
@@ -60,7 +55,7 @@ def _resumable(training: Training) -> Path | None:
     return training.checkpoint
 
 
-def _trainer(device: torch.device, processes: int = 1, **options: Any) -> Trainer:
+def _trainer(device: torch.device, processes: int, **options: Any) -> Trainer:
     if processes > 1:
         # Methods that train in phases leave some parameters idle in each.
         options |= {"devices": processes, "strategy": DDPStrategy(find_unused_parameters=True)}
@@ -78,7 +73,7 @@ def _trainer(device: torch.device, processes: int = 1, **options: Any) -> Traine
     )
 
 
-def _run(trainer: Trainer, method: LightningModule, checkpoint: Path | None = None) -> None:
+def _run(trainer: Trainer, method: LightningModule, checkpoint: Path | None) -> None:
     on_interrupt = signal.getsignal(signal.SIGINT)
     try:
         trainer.fit(method, ckpt_path=checkpoint, weights_only=True)
@@ -106,8 +101,37 @@ def _quietly() -> Iterator[None]:
             logger.setLevel(level)
 
 
+class _SeedEachStep(Callback):
+    """Seeds each step, so that a continued training draws what an unbroken one would have."""
+
+    def __init__(self, training: Training) -> None:
+        self.training = training
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        self.training.reseed(
+            hash((self.training.seed, trainer.global_step, distributed.rank())) % 2**32
+        )
+
+
+def _reads_loss(trainer: Trainer) -> bool:
+    """Whether to read this step's loss. Most are skipped, since reading makes a GPU wait."""
+    return trainer.global_step % 10 == 0 or trainer.global_step in (1, trainer.max_steps)
+
+
+class _StopOnNaN(Callback):
+    """Ends the training with an error once the loss is not finite."""
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
+    ) -> None:
+        if _reads_loss(trainer) and not math.isfinite(outputs["loss"]):
+            raise OneClassError(
+                f"The loss turned NaN or infinite by step {trainer.global_step}. Lower method.lr."
+            )
+
+
 class _Progress(Callback):
-    """Seeds each step, shows the time left, reports the loss, and stops if it turns NaN."""
+    """Shows the time left, and reports the loss."""
 
     def __init__(self, training: Training, steps: int) -> None:
         self.training, self.steps = training, steps
@@ -116,24 +140,15 @@ class _Progress(Callback):
         options = {"initial": trainer.global_step, "disable": distributed.rank() > 0}
         self.bar = progress.bar(self.training.description, self.steps, "step", **options)
 
-    def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        # So a training that is continued draws what an unbroken one would have drawn.
-        self.training.reseed(
-            hash((self.training.seed, trainer.global_step, distributed.rank())) % 2**32
-        )
-
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
     ) -> None:
-        step = trainer.global_step
         self.bar.update()
-        if step % 10 and step not in (1, self.steps):  # reading the loss makes a GPU wait
-            return
-        if not math.isfinite(loss := float(outputs["loss"])):
-            raise OneClassError(f"The loss turned NaN or infinite by step {step}. Lower method.lr.")
-        self.bar.set_postfix(loss=f"{loss:.3g}", refresh=False)
-        if self.training.report_loss:
-            self.training.report_loss(step, loss)
+        if _reads_loss(trainer):
+            loss = float(outputs["loss"])
+            self.bar.set_postfix(loss=f"{loss:.3g}", refresh=False)
+            if self.training.report_loss:
+                self.training.report_loss(trainer.global_step, loss)
 
     def on_train_end(self, *_: Any, **__: Any) -> None:
         self.bar.close()
@@ -144,7 +159,7 @@ class _Progress(Callback):
 
 
 class _Checkpoint(Callback):
-    """Lightning's own callback does not always write atomically."""
+    """Saves a checkpoint every so many seconds. Lightning's own is not always atomic."""
 
     def __init__(self, path: Path, seconds: float) -> None:
         self.path, self.seconds, self.last = path, seconds, time.monotonic()

@@ -7,13 +7,13 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from oneclass.backbones import Backbone
 from oneclass.features import Features
+from oneclass.methods.base import ClosedFormMethod
 from oneclass.methods.gaussian import principal_axes
-from oneclass.methods.lightning import Baseline
 from oneclass.models import Model
 from oneclass.models.shallow import Hyperplane
 
 
-class MPM(Baseline):
+class MPM(ClosedFormMethod):
     """The single-class minimax probability machine (Lanckriet et al., 2002).
 
     a = S⁻¹m / (ζ(ζ − κ)), with ζ = √(mᵀS⁻¹m) and κ = √(α/(1 − α)). Normal where aᵀx ≥ 1.

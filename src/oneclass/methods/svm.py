@@ -10,15 +10,16 @@ from torch import Tensor
 from oneclass.backbones import Backbone
 from oneclass.errors import OneClassError
 from oneclass.features import Features
-from oneclass.methods.base import Share
-from oneclass.methods.lightning import Baseline
+from oneclass.methods.base import ClosedFormMethod, Share
 from oneclass.models import Model
 from oneclass.models.shallow import Hyperplane, RBFMachine, Sphere, squared_distances
 
 _TOLERANCE = 1e-5
 
 
-class KernelMethod(Baseline):
+class KernelMethod(ClosedFormMethod):
+    """A method that holds the kernel matrix of its training images."""
+
     subsample: PositiveInt | None
 
     max_images: ClassVar[int] = 20_000  # a kernel matrix of 3.2 GB
@@ -38,7 +39,7 @@ class KernelMethod(Baseline):
 
 
 def _one_class_dual(kernel: Tensor, nu: float) -> Tensor:
-    """The α that minimises αᵀKα, with Σα = 1 and 0 ≤ α ≤ 1/(νn). Overwrites `kernel`."""
+    """Find the α that minimises αᵀKα, with Σα = 1 and 0 ≤ α ≤ 1/(νn). Overwrites `kernel`."""
     from sklearn.svm import OneClassSVM
 
     count = len(kernel)
@@ -57,7 +58,7 @@ def _one_class_dual(kernel: Tensor, nu: float) -> Tensor:
 
 
 def _on_boundary(values: Tensor, alpha: Tensor, nu: float) -> Tensor:
-    """The level of a score at the boundary: that of the support vectors that α leaves free."""
+    """Find the score at the boundary, which is that of the free support vectors."""
     inside = alpha == 0
     outside = alpha * nu * len(alpha) > 1 - 1e-9
     if (free := ~inside & ~outside).any():
@@ -66,7 +67,7 @@ def _on_boundary(values: Tensor, alpha: Tensor, nu: float) -> Tensor:
 
 
 class OCSVM(KernelMethod):
-    """The hyperplane that parts the data from the origin by most (Schölkopf et al., 2001)."""
+    """The one-class SVM: the widest margin between data and origin (Schölkopf et al., 2001)."""
 
     kernel: Literal["auto", "linear", "rbf"]
     nu: Share

@@ -8,10 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and (
-    torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-)
-_HAS_BFLOAT16 = _HAS_ONEDNN and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+from oneclass.runtime import private_ops
+
 # Where Toom-Cook evaluates its polynomials. Small values and their inverses round least.
 _POINTS = (0, 1, -1, 2, -1 / 2, 1 / 2, -2, 4 / 3, -3 / 4)
 
@@ -24,18 +22,20 @@ def applies(x: Tensor) -> bool:
 
 def _in_bfloat16(x: Tensor) -> bool:
     """Whether the trunk is running in bfloat16 on a CPU where oneDNN can too."""
-    return x.device.type == "cpu" and torch.is_autocast_enabled("cpu") and _HAS_BFLOAT16
+    autocast = x.device.type == "cpu" and torch.is_autocast_enabled("cpu")
+    return autocast and private_ops.has_linear(torch.bfloat16)
 
 
-def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+def _in_float32(x: Tensor) -> bool:
+    """Whether this is plain float32 on a CPU where oneDNN can be used."""
+    return applies(x) and private_ops.has_linear(torch.float32)
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return _product(x, weight, bias)
+        return private_ops.linear(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -43,7 +43,7 @@ class _Linear(torch.autograd.Function):
         for_x, for_weight, for_bias = ctx.needs_input_grad
         rows, x = grad.flatten(0, -2), x.flatten(0, -2)
         return (
-            _product(grad, weight.T) if for_x else None,
+            private_ops.linear(grad, weight.T) if for_x else None,
             rows.T @ x if for_weight else None,
             rows.sum(0) if for_bias else None,
         )
@@ -51,7 +51,7 @@ class _Linear(torch.autograd.Function):
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` through oneDNN. PyTorch's default, MKL, is half as fast on AMD processors."""
-    if _HAS_ONEDNN and applies(x):
+    if _in_float32(x):
         return _Linear.apply(x, weight, bias)
     return F.linear(x, weight, bias)
 
@@ -62,17 +62,17 @@ class Linear(nn.Linear):
 
 
 class FrozenLinear(nn.Linear):
-    """Its weights never change, so they are put into oneDNN's own order once."""
+    """A linear layer whose weights never change, so they are packed for oneDNN once."""
 
     def forward(self, x: Tensor) -> Tensor:
         if _in_bfloat16(x):
             x = x.bfloat16()
-        elif not (_HAS_ONEDNN and applies(x)):
+        elif not _in_float32(x):
             return super().forward(x)
         packed = _PACKED.setdefault(self, {})
         if x.dtype not in packed:
-            packed[x.dtype] = torch.ops.mkldnn._reorder_linear_weight(self.weight.to(x.dtype), 2048)
-        return _product(x, packed[x.dtype], self.bias)
+            packed[x.dtype] = private_ops.pack(self.weight.to(x.dtype))
+        return private_ops.linear(x, packed[x.dtype], self.bias)
 
 
 # Beside the layers and not in them, since a packed tensor can't be copied.
@@ -85,7 +85,7 @@ def attention(qkv: Tensor) -> Tensor:
     Without AMX, PyTorch's fused kernel is no faster in bfloat16 than in float32. Plain products
     are, but they hold tokens² numbers at once.
     """
-    if not _in_bfloat16(qkv) or torch.cpu._is_amx_tile_supported() or qkv.shape[3] > 2048:
+    if not _in_bfloat16(qkv) or private_ops.has_amx() or qkv.shape[3] > 2048:
         return F.scaled_dot_product_attention(*qkv)
     q, k, v = qkv.contiguous()
     # The softmax ignores what all keys share, and without it the logits are small and round less.
