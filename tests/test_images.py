@@ -1,8 +1,12 @@
 """Files as people save them."""
 
+import gc
 import io
 import struct
+import threading
+import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import imagecodecs
 import numpy as np
@@ -11,6 +15,7 @@ import tifffile
 import torch
 from PIL import Image
 
+from oneclass import Detector, bgr
 from oneclass.errors import UnreadableImage
 from oneclass.images import decoding
 from oneclass.images.levels import Levels
@@ -20,6 +25,10 @@ from oneclass.images.sources import as_sources
 def decoded(image, levels=None):
     (source,) = as_sources(image)
     return np.asarray(decoding.picture(source, levels or Levels(), 10_000).convert("RGB"))
+
+
+def levels_of(images):
+    return decoding.survey(list(as_sources(images))).levels
 
 
 def turned(orientation):
@@ -40,7 +49,44 @@ def opaque(array):
     return np.dstack([array, np.full(array.shape[:2], np.iinfo(array.dtype).max, array.dtype)])
 
 
+def with_a_thumbnail(array, path, nested=False, **options):
+    with tifffile.TiffWriter(path) as tiff:
+        tiff.write(array[::4, ::4], subfiletype=1, subifds=int(nested), metadata=None)
+        tiff.write(array, metadata=None, **options)
+
+
+def as_rgb(array):
+    return np.asarray(Image.fromarray(array).convert("RGB"))
+
+
+def with_a_late_turn(array, path):
+    """As ImageMagick writes it, after the pixels."""
+    data, chunk = imagecodecs.png_encode(np.rot90(array).copy()), turned(6).tobytes()[6:]
+    chunk = struct.pack(">I4s", len(chunk), b"eXIf") + chunk
+    path.write_bytes(data[:-12] + chunk + struct.pack(">I", zlib.crc32(chunk[4:])) + data[-12:])
+
+
 ANY = {
+    "thumbnail.tif": with_a_thumbnail,
+    "thumbnail-16.tif": lambda a, p: with_a_thumbnail(deep(a), p),
+    "thumbnail-nested.tif": lambda a, p: with_a_thumbnail(a, p, nested=True),
+    "webp.tif": lambda a, p: tifffile.imwrite(
+        p, as_rgb(a), compression="webp", compressionargs={"lossless": True}
+    ),
+    "cmyk-16.tif": lambda a, p: tifffile.imwrite(
+        p, deep(np.asarray(Image.fromarray(as_rgb(a)).convert("CMYK"))), photometric="separated"
+    ),
+    "infrared-16.tif": lambda a, p: tifffile.imwrite(
+        p, deep(as_rgb(a)[..., [0, 1, 2, 0]]), photometric="rgb", extrasamples=["unspecified"]
+    ),
+    **{
+        f"{bits}.tif": lambda a, p, bits=bits: tifffile.imwrite(
+            p, (a / 255 * (2**bits - 1)).round().astype("u2"), bitspersample=bits
+        )
+        for bits in (10, 12, 14)
+    },
+    "8.j2k": lambda a, p: Image.fromarray(a).save(p),
+    "turned-late.png": with_a_late_turn,
     "8.png": lambda a, p: Image.fromarray(a).save(p),
     "8.tif": lambda a, p: Image.fromarray(a).save(p, compression="tiff_lzw"),
     "8.bmp": lambda a, p: Image.fromarray(a).save(p),
@@ -130,6 +176,175 @@ def test_transparent_parts_are_white():
     assert np.array_equal(decoded(deep(cutout)), decoded(cutout))
 
 
+@pytest.mark.parametrize("dtype", ["u1", "u2", "f4"])
+@pytest.mark.parametrize("kind", ["unassalpha", "assocalpha"])
+@pytest.mark.parametrize("opacity", [0.25, 0.5])
+def test_partly_opaque_pixels_blend_with_white(photo, tmp_path, dtype, kind, opacity):
+    colours = np.asarray(photo.resize((60, 40))) / 255
+    stored = colours * (opacity if kind == "assocalpha" else 1)
+    stored = np.dstack([stored, np.full((40, 60), opacity)])
+    stored = stored if dtype == "f4" else (stored * np.iinfo(dtype).max).round()
+    tifffile.imwrite(
+        tmp_path / "a.tif", stored.astype(dtype), photometric="rgb", extrasamples=[kind]
+    )
+    expected = 255 * (colours * opacity + 1 - opacity)
+    assert np.abs(decoded(tmp_path / "a.tif") - expected).max() <= 2
+
+
+def test_a_deep_colour_jpeg_2000_keeps_its_depth(photo, tmp_path):
+    array, path = np.asarray(photo.resize((60, 40))), tmp_path / "a.jp2"
+    twelve = (array * (4095 / 255)).round().astype(np.uint16)
+    path.write_bytes(imagecodecs.jpeg2k_encode(twelve, codecformat="jp2", reversible=True))
+    assert np.array_equal(decoded(path, levels_of(path)), array)
+    noise = np.random.default_rng(0).integers(4080, size=(40, 60, 3), dtype=np.uint16)
+    path.write_bytes(imagecodecs.jpeg2k_encode(noise, bitspersample=12, reversible=True))
+    assert np.array_equal(decoded(path), Image.open(path))
+
+
+def test_a_turned_jpeg_with_an_odd_tag_is_read(photo, tmp_path):
+    # The second tag, the resolution, holds text where a fraction belongs.
+    tags = struct.pack("<HHHIIHHI4sI", 2, 0x0112, 3, 1, 6, 0x011A, 2, 3, b"72", 0)
+    photo.resize((40, 60)).save(tmp_path / "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
+    assert np.array_equal(decoded(tmp_path / "a.jpg"), np.rot90(Image.open(tmp_path / "a.jpg"), -1))
+
+
+REFUSED = {
+    "raw.tif": (lambda a, p: with_a_thumbnail(deep(a), p, True, photometric="cfa"), "camera raw"),
+    "negative.tif": (
+        lambda a, p: tifffile.imwrite(p, a, extratags=[(50706, "B", 4, (1, 4, 0, 0))]),
+        "camera raw",
+    ),
+    "a.nef": (lambda a, p: tifffile.imwrite(p, a), "camera raw"),
+    **{
+        f"{bands}-bands.tif": (
+            lambda a, p, bands=bands: tifffile.imwrite(
+                p, np.stack([a] * bands), photometric="minisblack", planarconfig="separate"
+            ),
+            f"{bands} channels",
+        )
+        for bands in (2, 4, 9)
+    },
+    "unseen.png": (lambda a, p: Image.fromarray(np.dstack([a, 0 * a])).save(p), "transparent"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_would_be_misread_is_refused(photo, tmp_path, name):
+    write, cause = REFUSED[name]
+    write(np.asarray(photo.resize((60, 40)).convert("L")), tmp_path / name)
+    with pytest.raises(UnreadableImage, match=cause):
+        decoded(tmp_path / name)
+
+
+def thermal(seed, hot_spot=0):
+    """Counts of 29,500 to 30,000: a warm plate before a cool wall."""
+    y, x = np.mgrid[-1:1:64j, -1:1:80j]
+    counts = 29500 + 500 * np.exp(-((x / 0.6) ** 6 + (y / 0.6) ** 6))
+    counts[28:36, 36:44] += hot_spot
+    return (counts + np.random.default_rng(seed).normal(0, 4, x.shape)).round().astype(np.uint16)
+
+
+UNITS = {
+    "counts": lambda a: a,
+    "signed": lambda a: (a - 29800.0).astype(np.int16),
+    "heights to 3": lambda a: ((a - 29400.0) / 200).astype(np.float32),
+    "heights to 1": lambda a: ((a - 29400.0) / 610).astype(np.float32),
+    "up to 10 bits": lambda a: a - 28995,
+    "far from zero": lambda a: 1e6 + a / 1e4,
+}
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("flaw", ["none", "stray file", "stuck pixels"])
+def test_a_narrow_band_keeps_its_contrast_and_room_for_a_hot_spot(unit, flaw):
+    training = [thermal(seed) for seed in range(6)]
+    if flaw == "stray file":
+        training[2] = np.linspace(29000, 60000, 64 * 80).reshape(64, 80).astype(np.uint16)
+    for frame in training if flaw == "stuck pixels" else ():
+        frame[3:60:9, 7], frame[5:60:9, 70] = 29000, 60000
+    levels = levels_of(map(UNITS[unit], training))
+    good, hot = (decoded(UNITS[unit](thermal(9, spot)), levels).astype(int) for spot in (0, 120))
+    assert np.ptp(good) > 140
+    assert (hot - good)[28:36, 36:44].min() > 25
+
+
+def test_a_thermal_detector_catches_hot_spots_and_far_off_frames():
+    frames = [thermal(seed) for seed in range(30)]
+    detector = Detector.fit(frames[:20], method="knn", backbone="pixels")
+    assert detector.predict(frames[20:]).sum() <= 2
+    assert detector.predict([thermal(seed, 120) for seed in range(30, 35)]).all()
+    for shift in (-29000, -1000, -300, 300, 1000, 30000):
+        (outcome,) = detector.inspect((frames[25] + float(shift)).astype(np.uint16))
+        assert isinstance(outcome, UnreadableImage) or outcome.anomalous
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_float_pictures_keep_the_scale_of_their_files(photo, mode):
+    array = np.atleast_3d(photo.convert(mode)) / 255
+    smoothed = (array[:, 1:] * 0.3 + array[:, :-1] * 0.7).astype(np.float32)
+    assert levels_of(smoothed).real == levels_of(real(np.asarray(photo) // 9)).real == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "if_colour", "if_grey"),
+    [
+        ((1, 20, 30), 1, 1),
+        ((3, 20, 30), 1, 3),
+        ((4, 20, 30), 1, 4),
+        ((5, 20, 30), 5, 5),
+        ((20, 30, 3), 1, 1),
+        ((4, 1, 20, 30), 4, 4),
+        ((2, 3, 20, 30), 2, 2),
+        ((3, 20, 30, 4), 3, 3),
+    ],
+)
+def test_a_short_stack_is_frames_where_grey_images_are_expected(shape, if_colour, if_grey):
+    for images in (np.zeros(shape, np.uint8), [torch.zeros(shape)], bgr(np.zeros(shape))):
+        for grey, count in ((False, if_colour), (True, if_grey)):
+            found = [source.array.shape[:2] for source in as_sources(images, grey=grey)]
+            assert found == [(20, 30)] * count
+
+
+def test_the_last_batch_of_grey_frames_is_a_batch_too():
+    assert len(list(as_sources(torch.zeros(28, 20, 30).split(8)))) == 28
+
+
+def test_bgr_arrays_give_the_same_picture(photo):
+    rgb = np.array(photo.resize((60, 40)))
+    frame = rgb[..., ::-1].copy()
+    planes = torch.from_numpy(frame).permute(2, 0, 1)
+    for form in (frame, opaque(frame), deep(frame), frame[None], planes, iter([frame])):
+        assert np.array_equal(decoded(bgr(form)), rgb)
+    assert np.array_equal(decoded(bgr(Image.fromarray(rgb))), rgb)
+    assert np.array_equal(decoded(bgr(rgb[..., 0])), decoded(rgb[..., 0]))
+
+
+def test_an_error_keeps_no_pixels_alive(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.full((123, 321), np.nan, np.float32))
+    with pytest.raises(UnreadableImage) as caught:
+        decoded(tmp_path / "a.tif")
+    gc.collect()
+    frames = [entry.frame.f_locals for entry in caught.traceback]
+    assert not any(isinstance(v, np.ndarray) for frame in frames for v in frame.values())
+    assert caught.value.__context__ is caught.value.__cause__ is None
+
+
+def test_threads_decode_no_more_pixels_at_once_than_one_image_may_have():
+    lock, decoding_now, counts = threading.Lock(), [], []
+
+    def slowly(opened):
+        with lock:
+            decoding_now.append(1)
+            counts.append(len(decoding_now))
+        time.sleep(0.05)
+        decoding_now.pop()
+
+    fifty_megapixels = np.broadcast_to(np.uint16(0), (5000, 10_000))
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(decoding.read, as_sources([fifty_megapixels] * 6), [slowly] * 6))
+    assert max(counts) == 2
+
+
 def test_a_glint_is_clipped_and_a_dark_frame_is_not_taken_for_bytes():
     frame, levels = np.full((5, 5), 200), Levels(integer=(0, 1023))
     assert decoded(frame, levels).max() == 50
@@ -152,7 +367,7 @@ def test_twelve_bits_in_sixteen_are_scaled_by_the_training_set_not_per_image(pho
 
 def test_one_stray_file_does_not_darken_the_rest(digits):
     arrays = [digit.astype(np.uint16) * 16 for digit in digits[0][:40]]
-    assert Levels.of([*arrays, deep(digits[0][0])]).integer == (0, 4095)
+    assert levels_of([*arrays, deep(digits[0][0])]).integer == (0, 4095)
 
 
 def encoded(image, form, **options):
@@ -192,7 +407,7 @@ def test_a_bad_file_is_named_with_its_cause(photo, tmp_path, kind):
 
 
 def test_listing_takes_any_case_and_depth_and_leaves_litter(tmp_path):
-    wanted = ["A.JPG", "deep/er/b.Tiff", "phone.HEIC"]
+    wanted = ["A.JPG", "deep/er/b.Tiff", "phone.HEIC", "x.j2k", "x.orf", "x.raf", "x.raw", "x.rw2"]
     for name in [*wanted, "Thumbs.db", ".DS_Store", "._A.JPG", "__MACOSX/c.jpg", "notes.txt"]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
@@ -200,3 +415,14 @@ def test_listing_takes_any_case_and_depth_and_leaves_litter(tmp_path):
     assert [source.name for source in as_sources(tmp_path)] == [
         str(tmp_path / name) for name in wanted
     ]
+
+
+def test_a_broken_link_is_reported_and_spares_the_rest(photo, tmp_path):
+    photo.save(tmp_path / "z.jpg")
+    for name, target in {"day 2": "unmounted", "itself": "itself", "notes.txt": "gone"}.items():
+        (tmp_path / name).symlink_to(target)
+    *links, image = as_sources(tmp_path)
+    assert image.name.endswith("z.jpg")
+    for link, name in zip(links, ("day 2", "itself"), strict=True):
+        with pytest.raises(UnreadableImage, match=f"{name}: a link that leads nowhere"):
+            decoded(link)

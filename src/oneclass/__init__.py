@@ -6,8 +6,9 @@ from oneclass.errors import OneClassError
 
 if TYPE_CHECKING:
     from oneclass.detector import Detector
+    from oneclass.images import bgr
 
-__all__ = ["Detector", "OneClassError"]
+__all__ = ["Detector", "OneClassError", "bgr"]
 
 
 def __getattr__(name: str) -> Any:
@@ -16,4 +17,8 @@ def __getattr__(name: str) -> Any:
         from oneclass.detector import Detector
 
         return Detector
+    if name == "bgr":
+        from oneclass.images import bgr
+
+        return bgr
     raise AttributeError(f"module 'oneclass' has no attribute {name!r}")

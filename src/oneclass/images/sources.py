@@ -16,11 +16,18 @@ from oneclass.errors import OneClassError
 from oneclass.runtime import files
 
 # Formats that can't be decoded are listed too, so that they are reported and not passed over.
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".avif"),
-    *(".pgm", ".ppm", ".pbm", ".pnm", ".jp2"),
-    *(".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".exr", ".dcm"),
+RAW_SUFFIXES = (
+    *(".raw", ".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".sr2", ".srf", ".raf"),
+    *(".orf", ".rw2", ".rwl", ".pef", ".srw", ".x3f", ".3fr", ".iiq"),
 )
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".tif", ".tiff", ".btf", ".bmp"),
+    *(".gif", ".webp", ".avif", ".pgm", ".ppm", ".pbm", ".pnm", ".pfm"),
+    *(".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx"),
+    *(".heic", ".heif", ".hif", ".jxl", ".jxr", ".exr", ".dcm", ".tga", ".psd", ".fits", ".dib"),
+    *RAW_SUFFIXES,
+)
+_CHANNELS = (1, 3, 4)
 
 
 @dataclass(eq=False)
@@ -95,14 +102,33 @@ def images_in(folder: Path, root: Path) -> list[Source]:
     return [FileImage(path.removeprefix(prefix), path) for path in paths]
 
 
-def as_sources(images: Any, name: str = "image", streamed: bool = False) -> Iterator[Source]:
+@dataclass(frozen=True)
+class _BGR:
+    images: Any
+
+
+def bgr(images: Any) -> Any:
+    """Say that these arrays are in OpenCV's order, BGR or BGRA: `detector.score(bgr(frame))`.
+
+    It takes whatever a detector takes, and reads nothing ahead. Files and PIL images stay as
+    they are.
+    """
+    return _BGR(images)
+
+
+def as_sources(
+    images: Any, name: str = "image", streamed: bool = False, *, grey: bool = False
+) -> Iterator[Source]:
     """Take a path, a folder, a PIL image, an array or a tensor, or any iterable of them.
 
     Images are read ahead in batches. A stream may reuse or close what it has given, so its images
-    are copied.
+    are copied. `grey` says that grey images are expected: an array of (3, H, W) or (4, H, W) is
+    then that many frames, and not one image with its channels first.
     """
     if isinstance(images, Source):
         yield images
+    elif isinstance(images, _BGR):
+        yield from map(_as_rgb, as_sources(images.images, name, streamed, grey=grey))
     elif isinstance(images, str | os.PathLike):
         yield from _from_path(os.path.expanduser(images))
     elif isinstance(images, Image.Image):
@@ -115,14 +141,15 @@ def as_sources(images: Any, name: str = "image", streamed: bool = False) -> Iter
     elif isinstance(images, torch.Tensor):
         images = images.detach().cpu()
         array = (images.float() if images.is_floating_point() else images).numpy()
-        yield from as_sources(array, name, streamed)
+        yield from as_sources(array, name, streamed, grey=grey)
     elif isinstance(images, np.ndarray) and images.dtype.kind in "buif":
-        yield from _from_array(images.copy() if streamed else images, name)
+        yield from _from_array(images.copy() if streamed else images, name, grey)
     elif isinstance(images, Iterable):
+        streamed = streamed or not isinstance(images, Sequence)
         for index, item in enumerate(images):
-            yield from as_sources(
-                item, f"{name}[{index}]", streamed or not isinstance(images, Sequence)
-            )
+            # After batches of grey frames, a last one of three or four is such a batch too.
+            grey = grey or _is_stack(getattr(item, "shape", ()))
+            yield from as_sources(item, f"{name}[{index}]", streamed, grey=grey)
     else:
         raise OneClassError(
             f"{name} is of type {type(images).__name__}. "
@@ -141,13 +168,27 @@ def _from_path(path: str) -> Iterator[Source]:
         raise OneClassError(f"There are no images in {path}. Check the path.")
 
 
-def _from_array(array: np.ndarray, name: str) -> Iterator[Source]:
+def _as_rgb(source: Source) -> Source:
+    if not isinstance(source, ArrayImage) or source.array.shape[2:] not in ((3,), (4,)):
+        return source
+    array = source.array
+    return ArrayImage(
+        source.name, array[..., ::-1] if array.shape[2] == 3 else array[..., [2, 1, 0, 3]]
+    )
+
+
+def _is_stack(shape: tuple[int, ...]) -> bool:
+    """Say whether an array of this shape can only be a stack of grey frames."""
+    return len(shape) == 3 and shape[0] not in _CHANNELS and shape[2] not in _CHANNELS
+
+
+def _from_array(array: np.ndarray, name: str, grey: bool = False) -> Iterator[Source]:
     """An axis of 1, 3 or 4 at either end of three is the channels. Otherwise it is a batch."""
-    if array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4)):
+    if array.ndim == 2 or (array.ndim == 3 and array.shape[2] in _CHANNELS):
         yield ArrayImage(name, array)
-    elif array.ndim == 3 and array.shape[0] in (1, 3, 4):
+    elif array.ndim == 3 and array.shape[0] in ((1,) if grey else _CHANNELS):
         yield ArrayImage(name, np.moveaxis(array, 0, 2))
-    elif array.ndim == 3 or (array.ndim == 4 and {1, 3, 4} & {array.shape[1], array.shape[3]}):
+    elif array.ndim == 3 or (array.ndim == 4 and {*_CHANNELS} & {array.shape[1], array.shape[3]}):
         for index, item in enumerate(array):
             yield from _from_array(item, f"{name}[{index}]")
     else:
