@@ -4,30 +4,37 @@ import argparse
 import importlib
 import os
 import sys
+from argparse import ArgumentParser as Parser
 from pathlib import Path
+from typing import Any
 
 from oneclass.commands.compare import FORMATS
 from oneclass.errors import explain
 
 
-def _add_images(
-    parser: argparse.ArgumentParser, flag: str, summary: str, required: bool = False
-) -> None:
+class _Version(argparse.Action):
+    """Prints the version. Looking it up for `action="version"` would slow every command."""
+
+    def __call__(self, parser: Parser, *_: Any, **__: Any) -> None:
+        from importlib import metadata
+
+        print(f"oneclass {metadata.version('oneclass')}")
+        parser.exit()
+
+
+def _add_images(parser: Parser, flag: str, summary: str, required: bool = False) -> None:
     parser.add_argument(
         flag, nargs="+", action="extend", metavar="PATH", required=required, help=summary
     )
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="oneclass", description="Learn from normal images alone which new images don't belong."
+def _add_device(parser: Parser) -> None:
+    parser.add_argument(
+        "--device", choices=("auto", "cpu", "gpu"), default="auto", help="default: %(default)s"
     )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary)
 
-    fit = command("fit", "make a detector from a folder of good images")
+def _fit(fit: Parser) -> None:
     fit.add_argument("images", nargs="+", metavar="NORMAL_DIR", help="folders or image files")
     fit.add_argument(
         "-o",
@@ -69,26 +76,71 @@ def _parser() -> argparse.ArgumentParser:
         help="any setting of conf/, such as seed=1 or backbone.image_size=448",
     )
 
-    score = command("score", "judge images with a detector")
+
+def _score(score: Parser) -> None:
     score.add_argument("detector", type=Path)
     score.add_argument("images", nargs="+", metavar="PATH", help="folders or image files")
     score.add_argument(
         "--csv", type=Path, metavar="OUT", help="write the rows here, not to the screen"
     )
+    score.add_argument(
+        "--json",
+        type=Path,
+        metavar="OUT.jsonl",
+        help="write a line of JSON per image, with all its regions",
+    )
     score.add_argument("--heatmaps", type=Path, metavar="DIR", help="write one heat map per image")
+    score.add_argument(
+        "--masks", type=Path, metavar="DIR", help="write each image's regions in white on black"
+    )
     score.add_argument(
         "--report", type=Path, metavar="OUT.html", help="write a gallery, worst first"
     )
+    _add_device(score)
 
-    export = command("export", "write a detector as an ONNX model")
+
+def _evaluate(evaluate: Parser) -> None:
+    evaluate.add_argument("detector", type=Path)
+    _add_images(evaluate, "--good", "good images that it was not fitted on", required=True)
+    _add_images(evaluate, "--bad", "bad images; each folder is counted apart", required=True)
+    evaluate.add_argument("--json", type=Path, metavar="OUT", help="write the figures here too")
+    evaluate.add_argument(
+        "--report", type=Path, metavar="OUT.html", help="write a page with the worst mistakes"
+    )
+    _add_device(evaluate)
+
+
+def _threshold(threshold: Parser) -> None:
+    threshold.add_argument("detector", type=Path)
+    goal = threshold.add_mutually_exclusive_group(required=True)
+    goal.add_argument(
+        "--false-alarm-rate", type=float, metavar="RATE", help="the share of good images to flag"
+    )
+    goal.add_argument(
+        "--recall", type=float, metavar="RATE", help="the share of images like --bad to catch"
+    )
+    goal.add_argument("--value", type=float, metavar="SCORE", help="the threshold itself")
+    _add_images(threshold, "--bad", "known bad images, for --recall")
+    threshold.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="NEW", help="the detector to write"
+    )
+    threshold.add_argument("--note", metavar="TEXT", help="replaces the detector's note")
+    _add_device(threshold)
+
+
+def _info(info: Parser) -> None:
+    info.add_argument("detector", type=Path)
+    info.add_argument("--json", action="store_true", help="print it as JSON")
+
+
+def _export(export: Parser) -> None:
     export.add_argument("detector", type=Path)
     export.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="default: DETECTOR with .onnx"
     )
 
-    command("train", "run an experiment or a sweep; takes Hydra's overrides")
 
-    compare = command("compare", "set finished runs side by side")
+def _compare(compare: Parser) -> None:
     compare.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="runs or sweeps")
     compare.add_argument(
         "--metric", default="auroc", help="a key of metrics.json; default: %(default)s"
@@ -103,6 +155,26 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="also write a .md, .csv, .tex or .html file",
     )
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        prog="oneclass", description="Learn from normal images alone which new images don't belong."
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> Parser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    _fit(command("fit", "make a detector from a folder of good images"))
+    _score(command("score", "judge images with a detector"))
+    _evaluate(command("evaluate", "count catches and false alarms on good and bad images"))
+    _threshold(command("threshold", "write a detector with another threshold, with no refit"))
+    _info(command("info", "say when, how and on what a detector was fitted"))
+    _export(command("export", "write a detector as an ONNX model"))
+    command("train", "run an experiment or a sweep; takes Hydra's overrides")
+    _compare(command("compare", "set finished runs side by side"))
     return parser
 
 

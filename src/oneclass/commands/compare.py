@@ -1,3 +1,5 @@
+"""`oneclass compare`: set finished runs side by side."""
+
 from argparse import Namespace
 
 from oneclass.commands.paths import check_output

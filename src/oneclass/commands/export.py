@@ -1,11 +1,13 @@
+"""`oneclass export`: write a detector as an ONNX model."""
+
 from argparse import Namespace
 
-from oneclass.commands.paths import check_output
+from oneclass.commands.paths import check_outputs
 
 
 def run(arguments: Namespace) -> None:
     output = arguments.output or arguments.detector.with_suffix(".onnx")
-    check_output(output, (".onnx",))
+    check_outputs(arguments.detector, [(output, (".onnx",))])
     from oneclass.detector import Detector
 
     detector = Detector.load(arguments.detector, accelerator="cpu")

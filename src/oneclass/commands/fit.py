@@ -1,9 +1,12 @@
+"""`oneclass fit`: make a detector from good images."""
+
 import os
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from oneclass.commands.paths import check_output, images_in, printable
+from oneclass.commands import paths
+from oneclass.commands.paths import images_in, printable
 from oneclass.errors import OneClassError
 
 if TYPE_CHECKING:
@@ -13,15 +16,11 @@ _LISTED = 10
 
 
 def run(arguments: Namespace) -> None:
-    for path in arguments.images:
-        if not os.path.exists(os.path.expanduser(path)):
-            raise OneClassError(f"There is no folder or image {path}. Check the path.")
-    check_output(arguments.output, (".safetensors",))
-    if arguments.output.exists() and _holds_other_weights(arguments.output):
-        raise OneClassError(
-            f"{arguments.output} holds weights and is not a detector, so it stays. "
-            "Choose another name with -o."
-        )
+    paths.require_existing(
+        [*arguments.images, *(arguments.accept or []), *(arguments.defects or [])]
+    )
+    paths.check_output(arguments.output, paths.DETECTOR)
+    paths.refuse_other_weights(arguments.output)
     settings = dict(map(_setting, arguments.set))
     if arguments.weights:
         settings["backbone.weights"] = arguments.weights
@@ -66,17 +65,6 @@ def _class_names(found: "list[tuple[str, Source]]") -> list[str]:
     while len(set(folders)) > 1 and len({folder.name for folder in folders}) == 1:
         folders = [folder.parent for folder in folders]
     return [folder.name for folder in folders]
-
-
-def _holds_other_weights(path: Path) -> bool:
-    """`model.safetensors` is also what the model hub calls every network."""
-    from safetensors import SafetensorError, safe_open
-
-    try:
-        with safe_open(path, "np") as file:
-            return "oneclass" not in (file.metadata() or {})
-    except SafetensorError:
-        return False  # a damaged detector is there to be replaced
 
 
 def _setting(text: str) -> tuple[str, Any]:

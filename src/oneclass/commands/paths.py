@@ -1,7 +1,8 @@
 """The paths that a command is given."""
 
+import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,8 +13,47 @@ if TYPE_CHECKING:
     from oneclass.images.sources import Source
 
 
+CSV, HTML, DETECTOR = (".csv", ".txt"), (".html", ".htm"), (".safetensors",)
+JSON, JSON_LINES = (".json",), (".jsonl", ".ndjson", ".json")
+
+
+def require_existing(paths: Sequence[str]) -> None:
+    """Refuse a mistyped input before any work."""
+    for path in paths:
+        if not os.path.exists(os.path.expanduser(path)):
+            raise OneClassError(f"There is no folder or image {path}. Check the path.")
+
+
+def check_outputs(
+    detector: Path,
+    outputs: Sequence[tuple[Path | None, tuple[str, ...]]],
+    folders: Sequence[Path | None] = (),
+) -> None:
+    """Refuse outputs that would replace each other, the detector or a file of another kind."""
+    wanted = [(path, suffixes) for path, suffixes in outputs if path]
+    paths = [path for path, _ in wanted]
+    for path in paths:
+        if _is_within(path, detector.expanduser()):
+            raise OneClassError(f"{path} is the detector, so it stays. Choose another name.")
+    pairs = *itertools.permutations(paths, 2), *itertools.product(filter(None, folders), paths)
+    for one, other in pairs:
+        if _is_within(one, other):
+            raise OneClassError(f"Two outputs go to {other}. Give each a name of its own.")
+    for folder in filter(None, folders):
+        if folder.exists() and not folder.is_dir():
+            raise OneClassError(f"{folder} is a file, so it stays. Name a folder.")
+    for path, suffixes in wanted:
+        check_output(path, suffixes)
+
+
+def _is_within(path: Path, other: Path) -> bool:
+    if path.exists() and other.exists() and path.samefile(other):
+        return True
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(other))
+
+
 def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
-    """Before the work, not after. A slip such as `--csv *.png` must not cost an image."""
+    """Refuse a bad output before any work. A slip such as `--csv *.png` must not cost an image."""
     if path.is_dir():
         raise OneClassError(
             f"{path} is a folder. Name a file, such as {path / ('out' + suffixes[0])}."
@@ -25,6 +65,26 @@ def check_output(path: Path, suffixes: tuple[str, ...]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         raise OneClassError(f"Can't write into {path.parent}. Choose another folder.")
+
+
+def refuse_other_weights(path: Path) -> None:
+    """Keep a network's weights: `model.safetensors` is also what the model hub calls them."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "np") as file:
+            metadata = file.metadata() or {}
+    except (SafetensorError, FileNotFoundError):
+        return  # a damaged detector is there to be replaced
+    if "oneclass" not in metadata:
+        raise OneClassError(
+            f"{path} holds weights and is not a detector, so it stays. Choose another name with -o."
+        )
+
+
+def sources_in(paths: list[str]) -> "Iterator[Source]":
+    """Find the images in a command's arguments."""
+    return (source for _, source in images_in(paths))
 
 
 def images_in(paths: list[str]) -> "Iterator[tuple[str, Source]]":
@@ -51,4 +111,5 @@ def images_in(paths: list[str]) -> "Iterator[tuple[str, Source]]":
 
 
 def printable(name: str) -> str:
+    """Escape the characters that a terminal would act on."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)

@@ -1,63 +1,54 @@
+"""`oneclass score`: judge images, and write rows, heat maps, masks and a gallery."""
+
 from argparse import Namespace
 from collections import Counter
 from contextlib import ExitStack
 
-from oneclass.commands.paths import check_output, images_in, printable
-from oneclass.errors import OneClassError, UnreadableImage
-from oneclass.runtime import files, progress
+from oneclass.commands import paths
+from oneclass.commands.common import fail_if_incomplete, load_detector, say_each
+from oneclass.commands.paths import printable
+from oneclass.runtime import progress
 
 
 def run(arguments: Namespace) -> None:
-    for path, suffixes in (
-        (arguments.csv, (".csv", ".txt")),
-        (arguments.report, (".html", ".htm")),
-    ):
-        if path:
-            check_output(path, suffixes)
-    from oneclass.detector import Detector
-    from oneclass.reporting import gallery, tables
+    paths.check_outputs(
+        arguments.detector,
+        [
+            (arguments.csv, paths.CSV),
+            (arguments.json, paths.JSON_LINES),
+            (arguments.report, paths.HTML),
+        ],
+        folders=[arguments.heatmaps, arguments.masks],
+    )
+    from oneclass.detector.verdict import record
+    from oneclass.reporting import rows
+    from oneclass.reporting.gallery import Gallery
+    from oneclass.reporting.image_files import ImageFiles
 
-    detector = Detector.load(arguments.detector)
-    heatmaps = arguments.heatmaps and gallery.HeatmapFolder(arguments.heatmaps, detector)
-    page = arguments.report and gallery.Gallery(detector)
-    sources = (s for _, s in images_in(arguments.images) if not (heatmaps and heatmaps.holds(s)))
+    detector = load_detector(arguments.detector, arguments.device)
+    outcomes = detector.inspect(paths.sources_in(arguments.images))
+    image_files = ImageFiles(detector, arguments.heatmaps, arguments.masks)
+    gallery = arguments.report and Gallery(detector)
     counts: Counter[str] = Counter()
     with ExitStack() as stack:
-        writer = arguments.csv and stack.enter_context(tables.csv_writer(arguments.csv))
-        bar = stack.enter_context(progress.bar("Scoring", None, disable=not writer))
-        if heatmaps:
-            stack.callback(heatmaps.close)
-        if writer:
-            writer.writerow(["image", "score", "anomalous", "error", "p_value"])
-        else:
-            print(f"{'score':>10}  {'p-value':>7}  {'verdict':9}  image")
-        for outcome in detector.inspect(sources):
-            if isinstance(outcome, UnreadableImage):
-                name, kind = outcome.name, "error"
-                row = ["", "", tables.spreadsheet_text(outcome.reason), ""]
-                line = f"{'':10}  {'':7}  {'error':9}  {outcome}"
-            else:
-                name, kind = outcome.source.name, "anomalous" if outcome.anomalous else "normal"
-                row = [
-                    f"{outcome.score:.9g}",
-                    str(int(outcome.anomalous)),
-                    "",
-                    f"{outcome.p_value:.6g}",
-                ]
-                line = f"{outcome.score:10.4f}  {outcome.p_value:7.4f}  {kind:9}  {name}"
-                if heatmaps:
-                    heatmaps.add(outcome)
-            if writer:
-                writer.writerow([tables.spreadsheet_path(name), *row])
-            if not writer or kind == "error":
-                print(printable(line))
-            if page:
-                page.add(outcome)
-            counts[kind] += 1
+        outputs = (rows.to_csv, arguments.csv), (rows.to_json_lines, arguments.json)
+        writers = [stack.enter_context(to_file(path)) for to_file, path in outputs if path]
+        bar = stack.enter_context(progress.bar("Scoring", None, disable=not writers))
+        if not writers:
+            print(rows.SCREEN_HEADER)
+        for outcome, written in image_files.write(outcomes):
+            row = record(outcome) | {kind: written.paths.get(kind) for kind in image_files.kinds}
+            for write in writers:
+                write(row)
+            if not writers or row["error"]:
+                print(printable(rows.screen_line(row)))
+            if gallery:
+                gallery.add(outcome)
+            counts[rows.kind_of(row)] += 1
+            counts["missing"] += say_each(written.failures)
             bar.update()
-    if page:
-        files.write_text(arguments.report, page.render(counts))
+    if gallery:
+        counts["missing"] += say_each(gallery.write(arguments.report, counts))
     scored = counts["anomalous"] + counts["normal"]
     progress.say(f"{counts['anomalous']} of {scored} images are anomalous. {detector.calibration}")
-    if counts["error"]:
-        raise OneClassError(f"{counts['error']} image(s) could not be read, and have no verdict.")
+    fail_if_incomplete(counts["error"], counts["missing"])

@@ -29,10 +29,6 @@ class Share:
     count: int
     total: int
 
-    @classmethod
-    def above(cls, threshold: float, scores: np.ndarray) -> "Share":
-        return cls(int((scores > threshold).sum()), len(scores))
-
     @property
     def interval(self) -> list[float]:
         """The exact (Clopper-Pearson) 95% interval of the true share."""
@@ -145,15 +141,13 @@ class Evaluation:
                 others.append(self.calibration.at_recall(recall, bad))
             except OneClassError:  # out of these images' reach
                 continue
-        thresholds = {other.threshold for other in (self.calibration, *others)}
+        rates = {o.threshold: o.at_value(o.threshold).false_alarm_rate for o in others}
+        rates[self.calibration.threshold] = self.calibration.false_alarm_rate
         return [
             Alternative(
-                threshold,
-                self.calibration.at_value(threshold).false_alarm_rate,
-                int((bad > threshold).sum()),
-                int((good > threshold).sum()),
+                threshold, rate, int((bad > threshold).sum()), int((good > threshold).sum())
             )
-            for threshold in sorted(thresholds, reverse=True)
+            for threshold, rate in sorted(rates.items(), reverse=True)
         ]
 
     def as_dict(self) -> dict[str, Any]:

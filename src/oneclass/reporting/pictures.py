@@ -2,9 +2,18 @@
 
 import base64
 import io
+import math
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFilter
+
+from oneclass.detector import Verdict
+from oneclass.detector.calibration import Calibration
+from oneclass.detector.regions import Size
+
+_YELLOW, _RED = (255, 230, 0), (230, 0, 0)
+_YELLOW_OPACITY, _RED_OPACITY = 50, 45  # of 255, so that the defect shows through
+_LONGEST_SIDE = 16_000  # what browsers and JPEG can hold
 
 
 def data_uri(image: Image.Image, form: str) -> str:
@@ -38,10 +47,50 @@ def above(originals: np.ndarray, reconstructions: np.ndarray) -> str:
     return data_uri(Image.fromarray((sheet.squeeze() * 255).round().astype(np.uint8)), "PNG")
 
 
-def overlay(image: Image.Image, heatmap: np.ndarray, scale: tuple[float, float]) -> Image.Image:
-    """Clear at the scale's low end, through yellow, to red at its high end."""
-    low, high = scale
-    heat = (255 * ((heatmap - low) / (high - low)).clip(0, 1)).astype(np.uint8)
-    grey = Image.fromarray(heat).resize(image.size, Image.Resampling.BICUBIC)
-    colours = ImageOps.colorize(grey, black="#ffee00", mid="#ff8800", white="#e00000")
-    return Image.composite(colours, image.convert("RGB"), grey.point(lambda v: min(1.3 * v, 165)))
+def within(size: Size, pixels: float) -> Size:
+    """Shrink a size to a number of pixels. A limit on the side would leave nothing of a strip."""
+    scale = min(math.sqrt(pixels / (size[0] * size[1])), _LONGEST_SIDE / max(size), 1)
+    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
+
+
+def tint(verdict: Verdict, calibration: Calibration) -> Image.Image:
+    """Colour a heat map as a small RGBA layer: red in the regions, and elsewhere faint yellow.
+
+    The yellow grows from a typical good image's peak to the pixel threshold.
+    """
+    heat_range, full = calibration.heat_range, calibration.pixel_threshold
+    assert verdict.heatmap is not None and heat_range and full is not None
+    clear, mask = min(heat_range[0], full), verdict.coarse_mask
+    warmth = ((verdict.heatmap - clear) / max(full - clear, 1e-12)).clip(0, 1)
+    opacity = Image.fromarray((_YELLOW_OPACITY * warmth).astype(np.uint8))
+    if mask is not None:
+        opacity = opacity.resize((mask.shape[1], mask.shape[0]), Image.Resampling.BILINEAR)
+    layer = Image.new("RGB", opacity.size, _YELLOW)
+    layer.putalpha(opacity)
+    if mask is not None:
+        layer.paste((*_RED, _RED_OPACITY), mask=Image.fromarray(mask))
+    return layer
+
+
+def overlay(image: Image.Image, verdict: Verdict, calibration: Calibration) -> Image.Image:
+    """Tint a picture with its heat map, and draw a red line around each region."""
+    layer = tint(verdict, calibration).resize(image.size, Image.Resampling.BILINEAR)
+    drawn = image.convert("RGB")
+    drawn.paste(layer, mask=layer)
+    if verdict.coarse_mask is not None:
+        inside = Image.fromarray(verdict.coarse_mask).convert("L")
+        inside = inside.resize(image.size, Image.Resampling.BOX)
+        width = max(round(math.sqrt(image.width * image.height) / 400), 1)
+        near = np.asarray(inside.filter(ImageFilter.BoxBlur(width))) > 0
+        drawn.paste(_RED, mask=Image.fromarray(near & (np.asarray(inside) == 0)))
+    return drawn
+
+
+def outline(mask: np.ndarray) -> str:
+    """Trace the edges of a mask as an SVG path, in units of its cells."""
+    strokes: list[str] = []
+    for grid, stroke in ((mask, "M{1} {0}H{2}"), (mask.T, "M{0} {1}V{2}")):
+        edges = np.diff(np.pad(grid, 1), axis=0)
+        lines, ends = np.diff(edges, axis=1).nonzero()  # where each run of edges starts and stops
+        strokes += map(stroke.format, lines[::2], ends[::2], ends[1::2])
+    return "".join(strokes)

@@ -23,6 +23,7 @@ _LITTER = {"__macosx", "@eadir", "lost+found", "$recycle.bin", "system volume in
 _SCRATCH = f".{'[0-9a-f]' * 32}.part"
 _HOST = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]  # starts a scratch name
 _tidied: set[Path] = set()
+_OWN_PICTURE = re.compile(r"-[0-9a-f]{10}\.(heatmap|mask)\.png$")  # as `oneclass score` names them
 
 
 @contextmanager
@@ -117,7 +118,9 @@ def natural_order(name: str) -> list[Any]:
 
 
 def is_litter(name: str) -> bool:
-    return (name.startswith(".") and name not in (".", "..")) or name.lower() in _LITTER
+    """Tell whether a name is hidden, a system's own, or that of a heat map or mask of ours."""
+    hidden = name.startswith(".") and name not in (".", "..")
+    return hidden or name.lower() in _LITTER or bool(_OWN_PICTURE.search(name))
 
 
 def _entries(folder: Path | str) -> list[os.DirEntry[str]]:

@@ -1,0 +1,98 @@
+"""The heat maps and masks that `oneclass score` writes, one PNG per image."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import torch
+
+from oneclass.detector import Detector, Verdict
+from oneclass.detector.verdict import Outcome
+from oneclass.errors import OneClassError, explain
+from oneclass.images import decoding
+from oneclass.reporting import pictures
+from oneclass.runtime import files
+
+_HEATMAP_PIXELS = 2048**2  # at most
+
+
+@dataclass
+class Written:
+    """The files of one image by kind, and why any is missing."""
+
+    paths: dict[str, str] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
+
+
+class ImageFiles:
+    """Names each file for its image and a hash of that image's full path.
+
+    `files.is_litter` knows these names, so that no later run takes them for input.
+    """
+
+    def __init__(self, detector: Detector, heatmaps: Path | None, masks: Path | None) -> None:
+        self.detector = detector
+        self.kinds: dict[str, tuple[Path, Callable[[Verdict], np.ndarray]]] = {}
+        for kind, folder, draw in (("heatmap", heatmaps, self._heatmap), ("mask", masks, _mask)):
+            if folder:
+                detector.require_heatmaps()
+                folder.mkdir(parents=True, exist_ok=True)
+                self.kinds[kind] = folder, draw
+
+    def write(self, outcomes: Iterable[Outcome]) -> Iterator[tuple[Outcome, Written]]:
+        """Pass on each outcome, in order, once its files are written.
+
+        Threads do it: for a large photograph it is more work than the scoring was.
+        """
+        if not self.kinds:
+            yield from ((outcome, Written()) for outcome in outcomes)
+            return
+        threads = torch.get_num_threads()
+        ahead: deque[Future[tuple[Outcome, Written]]] = deque()
+        with ThreadPoolExecutor(threads) as pool:
+            for outcome in outcomes:
+                ahead.append(pool.submit(self._write, outcome))
+                if len(ahead) > 2 * threads:
+                    yield ahead.popleft().result()
+            yield from (writing.result() for writing in ahead)
+
+    def _write(self, outcome: Outcome) -> tuple[Outcome, Written]:
+        written = Written()
+        if not isinstance(outcome, Verdict):
+            return outcome, written
+        name = outcome.source.name
+        stem = re.sub(r"[^\w-]+", "_", Path(name).stem).lstrip("-")[:50]
+        stem += f"-{files.fingerprint(os.path.abspath(name))[:10]}"
+        for kind, (folder, draw) in self.kinds.items():
+            path = folder / f"{stem}.{kind}.png"
+            try:
+                _write_png(path, draw(outcome))
+                written.paths[kind] = str(path)
+            except (OneClassError, OSError) as error:
+                written.failures.append(f"No {kind} for {name}. {explain(error) or error}")
+        return outcome, written
+
+    def _heatmap(self, verdict: Verdict) -> np.ndarray:
+        size = pictures.within(verdict.size, _HEATMAP_PIXELS)
+        picture = decoding.picture(verdict.source, self.detector.extractor.levels, min(size) // 2)
+        picture = picture.resize(pictures.within(picture.size, _HEATMAP_PIXELS))
+        return np.asarray(pictures.overlay(picture, verdict, self.detector.calibration))
+
+
+def _mask(verdict: Verdict) -> np.ndarray:
+    mask = verdict.mask().view(np.uint8)
+    mask *= 255  # in place, since it may be 100 megapixels
+    return mask
+
+
+def _write_png(path: Path, pixels: np.ndarray) -> None:
+    # Twice as fast as Pillow, which tries several filters on every row.
+    encoded = imagecodecs.png_encode(pixels, level=1, filter=imagecodecs.PNG.FILTER.UP)
+    with files.atomic(path, durable=False) as scratch:
+        scratch.write_bytes(encoded)
