@@ -1,25 +1,14 @@
 """The `oneclass` command's arguments. Heavy imports wait until a command needs them."""
 
-import argparse
 import importlib
 import os
 import sys
 from argparse import ArgumentParser as Parser
 from pathlib import Path
-from typing import Any
 
+from oneclass import __version__
 from oneclass.commands.compare import FORMATS
 from oneclass.errors import explain
-
-
-class _Version(argparse.Action):
-    """Prints the version. Looking it up for `action="version"` would slow every command."""
-
-    def __call__(self, parser: Parser, *_: Any, **__: Any) -> None:
-        from importlib import metadata
-
-        print(f"oneclass {metadata.version('oneclass')}")
-        parser.exit()
 
 
 def _add_images(parser: Parser, flag: str, summary: str, required: bool = False) -> None:
@@ -161,7 +150,7 @@ def _parser() -> Parser:
     parser = Parser(
         prog="oneclass", description="Learn from normal images alone which new images don't belong."
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    parser.add_argument("--version", action="version", version=f"oneclass {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> Parser:

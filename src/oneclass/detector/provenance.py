@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from importlib import metadata
 from typing import Any
 
+from oneclass import __version__
 from oneclass.images.sources import Source
 from oneclass.runtime import files
 
@@ -30,7 +30,7 @@ class Provenance:
         """Describe a fit that has just finished."""
         return cls(
             fitted=datetime.now(UTC).isoformat(timespec="seconds"),
-            version=metadata.version("oneclass"),
+            version=__version__,
             hashes=sorted(set(map(short_hash, training))),
             **facts,
         )
