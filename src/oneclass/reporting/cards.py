@@ -30,7 +30,7 @@ class Card:
     tint: str | None = None
     outline: str | None = None  # an SVG path on `grid`
     grid: Size | None = None
-    close_up: str | None = None  # of the worst region, where `picture` is too coarse to show it
+    close_up: str | None = None  # of the worst region, if it is small
     failure: str | None = None  # why there is no picture
 
 
@@ -44,7 +44,7 @@ def cards(verdicts: Sequence[Verdict], detector: Detector) -> list[Card]:
 def _card(verdict: Verdict, detector: Detector, pixels: float) -> Card:
     values, size = record(verdict), pictures.within(verdict.size, pixels)
     card = Card(values, rows.kind_of(values), rows.remarks(values), size)
-    window = _close_up_window(verdict) if verdict.size[0] > 1.5 * size[0] else None
+    window = _close_up_window(verdict)
     try:
         at_least = None if window else min(size)
         picture = decoding.picture(verdict.source, detector.extractor.levels, at_least)
