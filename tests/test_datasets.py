@@ -23,7 +23,8 @@ from PIL import Image
 from oneclass import OneClassError
 from oneclass.datasets import arrays
 from oneclass.datasets.abnormality import Abnormality1001
-from oneclass.datasets.folder import Folder, FounderType200
+from oneclass.datasets.download import unpack
+from oneclass.datasets.folder import Folder, FounderType200, MVTec
 from oneclass.datasets.fonts import Fonts
 from oneclass.datasets.umdaa import UMDAA02
 from oneclass.experiments import protocols
@@ -263,8 +264,7 @@ def test_a_cifar_pickle_runs_no_code(tmp_path):
 def abnormality(shared, tmp_path_factory):
     """The real layout. Upside-down VOC photographs stand in for the abnormal objects."""
     root = tmp_path_factory.mktemp("abnormality")
-    with tarfile.open(shared / "voc.tar.gz") as archive:
-        archive.extractall(root, filter="data")
+    unpack(shared / "voc.tar.gz", root)
     photographs = iter(sorted((root / "voc/JPEGImages").iterdir()))
     for name in ("Aeroplane", "Boat", "CAR", "chair", "Motorcycle", "Sofa"):
         turned = [Image.open(next(photographs)).rotate(180) for _ in range(3)]
@@ -384,6 +384,21 @@ def test_a_malformed_umdaa_row_is_named_by_its_line(faces, row):
         ready(UMDAA02, root=root)
 
 
+@pytest.mark.parametrize("ending", [" (1).csv", ".csv.txt", " - Copy.CSV"])
+def test_umdaa_finds_its_table_under_another_name(faces, ending):
+    root, rows = faces
+    (root / f"AnnotatedAA02_TL_BR{ending}").write_text(as_csv(rows))
+    assert {face.box for face in ready(UMDAA02, root=root).train("user0")} == {(1, 2, 7, 8)}
+
+
+@pytest.mark.parametrize("name", ["AnnotatedAA02_TL_BR.xlsx", "boxes.csv"])
+def test_umdaa_does_not_pass_over_what_may_be_its_table(faces, name):
+    root, rows = faces
+    (root / name).write_text(as_csv(rows))
+    with pytest.raises(OneClassError, match=name):
+        ready(UMDAA02, root=root)
+
+
 def test_umdaa_takes_faces_already_cut_out(tree):
     assert len(ready(UMDAA02, root=tree).train("one")) == 16
 
@@ -408,8 +423,7 @@ def test_the_novelty_task_runs_on_the_shipped_fonts(train):
 
 
 def test_mvtec_gives_pixel_auroc_from_its_masks(shared, tmp_path, train):
-    with tarfile.open(shared / "bottle.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack(shared / "bottle.tar.gz", tmp_path)
     subset = "dataset.max_train=16", "dataset.max_test=8"
     found = metrics_in(
         train(
@@ -422,3 +436,53 @@ def test_mvtec_gives_pixel_auroc_from_its_masks(shared, tmp_path, train):
     )
     assert found["targets"]["bottle"]["auroc"] > 0.95
     assert found["pixel_auroc"] > 0.95
+    assert found["aupro"] > 0.8
+    assert found["pixel_ap"] > 0.5
+
+
+def mvtec_masks(root, images, masks):
+    names = [f"test/bad/{name}" for name in images] + [f"ground_truth/bad/{name}" for name in masks]
+    for name in ("train/good/0.png", "test/good/0.png", *names):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    data = ready(MVTec, root=root)
+    folder = root / "ground_truth/bad"
+    return [
+        [Path(mask.path).relative_to(folder).as_posix() for mask in data.masks[image]]
+        for image in data.abnormal(root.name)
+    ]
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        {"a.v1.JPG": ["A.v1_mask.png"], "b.png": ["b.png"]},
+        {"monday/0.png": ["monday/0_mask.png"], "tuesday/0.png": ["tuesday/0_mask.png"]},
+        {"000.png": ["000/000.png", "000/001.png"], "001.png": ["001/000.png"]},
+        {"monday/0.png": ["0_mask.png"], "tuesday/1.png": ["1_mask.png"]},
+    ],
+)
+def test_each_image_gets_its_own_masks(tmp_path, pairs):
+    masks = [mask for own in pairs.values() for mask in own]
+    assert mvtec_masks(tmp_path, pairs, masks) == list(pairs.values())
+
+
+@pytest.mark.parametrize(
+    ("images", "masks"),
+    [
+        (["a/0.png", "b/0.png"], ["0_mask.png"]),
+        (["000.png", "001.png"], ["001/000.png"]),
+        (["0.jpg", "0.png"], ["0_mask.png"]),
+    ],
+)
+def test_no_image_takes_anothers_mask(tmp_path, images, masks):
+    with pytest.raises(OneClassError, match=f"{images[0]} .* mask"):
+        mvtec_masks(tmp_path, images, masks)
+
+
+def test_an_archive_writes_nothing_outside_its_folder(tmp_path):
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.addfile(tarfile.TarInfo("../outside"))
+    with pytest.raises(OneClassError, match="outside its folder"):
+        unpack(tmp_path / "a.tar", tmp_path / "inside")
+    assert not (tmp_path / "outside").exists()

@@ -35,6 +35,10 @@ def test_figures_equal_scikit_learns(test):
     assert ours["average_precision"] == pytest.approx(
         sklearn.average_precision_score(labels, scores), abs=1e-6
     )
+    best = max(
+        2 * (labels & (scores >= t)).sum() / (labels.sum() + (scores >= t).sum()) for t in scores
+    )
+    assert ours["f1_max"] == pytest.approx(best, abs=1e-6)
     assert ours["fpr_at_95_recall"] == pytest.approx(fpr[tpr >= 0.95].min(), abs=1e-6)
     assert (
         np.minimum(fpr, 1 - tpr).max() - 1e-6

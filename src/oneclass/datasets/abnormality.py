@@ -1,7 +1,6 @@
 """Abnormality-1001 (Saleh et al., 2013), with normal objects cut from PASCAL VOC 2012."""
 
 import os
-import tarfile
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from xml.etree import ElementTree
 from filelock import FileLock
 
 from oneclass.datasets.base import ImageDataModule, Split
-from oneclass.datasets.download import download
+from oneclass.datasets.download import download, unpack
 from oneclass.errors import OneClassError, first_line
 from oneclass.images.sources import IMAGE_SUFFIXES, FileImage, Source, images_in
 from oneclass.runtime import environment, files
@@ -92,7 +91,7 @@ class Abnormality1001(ImageDataModule):
         self._sizes[name] = len(abnormal) + sum(map(len, photographs))
         return Split(train, test[:count], self.sample(abnormal, count, f"balance/{name}"))
 
-    def census(self) -> dict[str, int]:
+    def class_sizes(self) -> dict[str, int]:
         return self._sizes  # before balancing, which leaves out a few crops that the seed picks
 
 
@@ -107,14 +106,14 @@ def _fetch_voc(folder: Path) -> Path:
     archive = download(_VOC_URL, _VOC_CHECKSUM, folder)
     with FileLock(folder / ".unpack.lock"):
         if not (folder / "VOCdevkit").exists():
-            with tempfile.TemporaryDirectory(dir=folder) as scratch, tarfile.open(archive) as tar:
-                tar.extractall(scratch, filter="data")
+            with tempfile.TemporaryDirectory(dir=folder) as scratch, files.writing_to(folder):
+                unpack(archive, Path(scratch))
                 os.rename(Path(scratch, "VOCdevkit"), folder / "VOCdevkit")
     return folder / "VOCdevkit" / "VOC2012"
 
 
 def _crops(voc: Path) -> dict[str, dict[str, list[Source]]]:
-    """By class and photograph. Objects that VOC marks as difficult are left out."""
+    """List VOC's objects by class and photograph, less those marked as difficult."""
     pictures, annotations = files.child(voc, "JPEGImages"), files.child(voc, "Annotations")
     assert pictures and annotations
     paths = {Path(path).stem: path for path in files.walk(pictures, IMAGE_SUFFIXES)}

@@ -37,7 +37,7 @@ class ImageDataModule(LightningDataModule):
     seed: int = 0
     train_classes: list[str] = field(init=False, default_factory=list)
     test_classes: list[str] = field(init=False, default_factory=list)
-    masks: dict[Source, Source] = field(init=False, default_factory=dict)  # of abnormal images
+    masks: dict[Source, list[Source]] = field(init=False, default_factory=dict)  # by image
 
     folder_name: ClassVar[str] = ""  # under the data folder, where no root is given
     public: ClassVar[bool] = False  # whether its images may go to W&B unasked
@@ -72,8 +72,8 @@ class ImageDataModule(LightningDataModule):
         limit = min(NOVEL_PER_CLASS, self.max_test or NOVEL_PER_CLASS)
         return self.sample([*split.train, *split.test], limit, f"novel/{name}")
 
-    def census(self) -> dict[str, int]:
-        """The sizes of the classes read so far. Neither the seed nor a subset changes them."""
+    def class_sizes(self) -> dict[str, int]:
+        """Count the images of each class read so far, whatever the seed and the subset."""
         splits = sorted(self._splits.items())
         return {
             name: len(split.train) + len(split.test) + len(split.abnormal) for name, split in splits

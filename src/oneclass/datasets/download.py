@@ -1,7 +1,9 @@
 """Fetching public datasets."""
 
+import errno
 import hashlib
 import shutil
+import tarfile
 import urllib.request
 from http.client import HTTPException
 from pathlib import Path
@@ -28,6 +30,8 @@ def download(url: str, checksum: str, folder: Path) -> Path:
                     with bar as stream:
                         shutil.copyfileobj(stream, file)
             except (OSError, HTTPException) as error:
+                if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                    raise  # the disk is at fault, and not the network
                 raise OneClassError(
                     f"Could not download {url} ({first_line(error)}). Put the file into {folder} "
                     "yourself, or name the folder that has it with dataset.root=DIR."
@@ -36,3 +40,19 @@ def download(url: str, checksum: str, folder: Path) -> Path:
             if hashlib.file_digest(file, algorithm).hexdigest() != expected:
                 raise OneClassError(f"{url} arrived with the wrong checksum. Try again later.")
     return path
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    """Extract a tar archive's plain files into `folder`, and nothing outside it.
+
+    `extractall` can do so only from Python 3.11.4.
+    """
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            path = (folder / member.name).resolve()
+            if not path.is_relative_to(folder.resolve()):
+                raise OneClassError(f"{archive} would write outside its folder. Delete it.")
+            if member.isfile() and (content := tar.extractfile(member)):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as file:
+                    shutil.copyfileobj(content, file)

@@ -1,5 +1,6 @@
 """Datasets that are folders of images."""
 
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -113,17 +114,45 @@ class MVTec(ImageDataModule):
             else:
                 abnormal += images
                 if truth:
-                    self._pair_masks(images, files.child(truth, kind) or truth / kind)
+                    masks = files.child(truth, kind) or truth / kind
+                    self.masks |= _pair_masks(images, folder, masks)
         return Split(images_in(train, self.folder), normal, abnormal)
 
-    def _pair_masks(self, images: list[Source], folder: Path) -> None:
-        paths = files.walk(folder, IMAGE_SUFFIXES) if folder.is_dir() else ()
-        masks = {Path(path).stem.lower().removesuffix("_mask"): path for path in paths}
-        for image in images:
-            stem = Path(image.name).stem
-            if (path := masks.get(stem.lower())) is None:
-                raise OneClassError(
-                    f"{image.name} has no mask. Add {folder / stem}_mask.png, or take ground_truth "
-                    "away to go without pixel AUROC."
-                )
-            self.masks[image] = FileImage(path, path)
+
+def _pair_masks(images: list[Source], parent: Path, folder: Path) -> dict[Source, list[Source]]:
+    """Find the masks in `folder` of the images in `parent`.
+
+    Those of `a/b.png` are `a/b.png` or `a/b_mask.png`, else all in `a/b/` as in MVTec LOCO, else
+    the one called `b` anywhere if no other image is.
+    """
+    keys: dict[Source, Path] = {
+        image: _without_suffix(Path(image.path).relative_to(parent))
+        for image in images
+        if isinstance(image, FileImage)
+    }
+    paths, names = Counter(keys.values()), Counter(key.name for key in keys.values())
+    by_path: dict[Path, list[Source]] = defaultdict(list)
+    by_folder: dict[Path, list[Source]] = defaultdict(list)
+    by_name: dict[str, list[Source]] = defaultdict(list)
+    for path in files.walk(folder, IMAGE_SUFFIXES) if folder.is_dir() else ():
+        mask, key = FileImage(path, path), _without_suffix(Path(path).relative_to(folder))
+        by_path[key].append(mask)
+        by_folder[key.parent].append(mask)
+        if key.parent not in paths:  # `b/000.png` is a mask of image b, not of one called 000
+            by_name[key.name].append(mask)
+    paired = {}
+    for image, key in keys.items():
+        if paths[key] > 1:
+            raise OneClassError(f"{image.name} would share its mask with another image. Rename it.")
+        only = by_name[key.name] if len(by_name[key.name]) == names[key.name] == 1 else []
+        if not (masks := by_path[key] or by_folder[key] or only):
+            raise OneClassError(
+                f"{image.name} has no mask. Add {folder / key}_mask.png, or take ground_truth "
+                "away to go without pixel metrics."
+            )
+        paired[image] = masks
+    return paired
+
+
+def _without_suffix(path: Path) -> Path:
+    return Path(str(path.with_suffix("")).lower().removesuffix("_mask"))

@@ -35,16 +35,41 @@ class UMDAA02(ImageDataModule):
             )
         self._faces = {user: images_in(folder, data) for user, folder in users.items()}
         above = data.parent if data.name.lower() == "data" else data
-        if table := files.child(data, _ANNOTATIONS) or files.child(above, _ANNOTATIONS):
-            self._faces = _cut(self._faces, table)
+        if table := _find_table(data) or _find_table(above):
+            self._faces = _crop_faces(self._faces, table)
         self.train_classes = self.test_classes = list(self._faces)
 
     def split(self, name: str) -> Split:
         return self.divide(name, self._faces[name], 0.8)
 
 
-def _cut(frames: dict[str, list[Source]], table: Path) -> dict[str, list[Source]]:
-    """Rows name frames by a path from some parent folder, so they are matched by its end."""
+def _find_table(folder: Path) -> Path | None:
+    """Find the annotations, also under the names that browsers, editors and copying give them."""
+    if exact := files.child(folder, _ANNOTATIONS):
+        return exact
+    paths = sorted(p for p in folder.iterdir() if p.is_file() and not files.is_litter(p.name))
+    found = [path for path in paths if "annotatedaa02" in path.name.lower()]
+    texts = [path for path in found if path.suffix.lower() in (".csv", ".tsv", ".txt", "")]
+    if len(texts) == 1:
+        return texts[0]
+    # Going on without them would take whole frames for faces.
+    if doubtful := found or [path for path in paths if _lists_faces(path)]:
+        raise OneClassError(
+            f"It is unclear whether {' or '.join(map(str, doubtful))} holds the face boxes. Save "
+            f"them as CSV in {folder / _ANNOTATIONS}, or move that away if the images are faces."
+        )
+    return None
+
+
+def _lists_faces(path: Path) -> bool:
+    try:
+        return path.suffix.lower() in (".csv", ".tsv", ".txt") and bool(read_boxes(path))
+    except OneClassError:
+        return False
+
+
+def _crop_faces(frames: dict[str, list[Source]], table: Path) -> dict[str, list[Source]]:
+    """Give each frame its box from the table, whose paths are matched by their ends."""
     by_path = {_parts(frame.name): (user, frame) for user in frames for frame in frames[user]}
     faces: dict[str, dict[Source, Source]] = defaultdict(dict)
     for line, path, box in read_boxes(table):

@@ -1,4 +1,4 @@
-"""A fitted model against a task's test images."""
+"""Scoring a task's test images with a fitted model, and the figures and pictures that follow."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,6 +9,7 @@ from torch import Tensor
 from oneclass import metrics
 from oneclass.detector.fitting import Fitted
 from oneclass.experiments import protocols
+from oneclass.experiments.masks import Masks, pixel_metrics
 from oneclass.experiments.protocols import Task
 from oneclass.features import Features
 from oneclass.features.cache import Extracted
@@ -22,12 +23,11 @@ from oneclass.reporting import pictures
 from oneclass.reporting.results import TargetResult
 from oneclass.runtime import distributed
 
-_MASK_SIZE = 256
 _SHOWN = 8
 
 
 def assess(
-    task: Task, fitted: Fitted, test: Extracted, masks: Mapping[Source, Source], fingerprint: str
+    task: Task, fitted: Fitted, test: Extracted, masks: Mapping[Source, Masks], fingerprint: str
 ) -> TargetResult:
     everything = [*task.normal, *task.anomalous]
     sources = [everything[row] for row in test.features.rows]
@@ -45,8 +45,7 @@ def assess(
         classes = torch.tensor(task.normal_labels)[test.features.rows[labels.numpy() == 0]]
         figures["accuracy"] = float((predicted[labels == 0] == classes).double().mean())
     if "heatmap" in details and any(source in masks for source in sources):
-        truth = torch.stack([_mask(masks.get(source)) for source in sources])
-        figures["pixel_auroc"] = metrics.pixel_auroc(details["heatmap"], truth)
+        figures |= pixel_metrics(details["heatmap"].numpy(), [masks.get(s) for s in sources])
 
     result = TargetResult(
         target=task.target,
@@ -76,14 +75,6 @@ def _score_each_once(model: Model, test: Features) -> Details:
     share = np.array_split(np.arange(len(test)), distributed.world_size())[distributed.rank()]
     own = inference.evaluate(model, test.subset(share)) if len(share) else None
     return inference.concatenate([details for details in distributed.gather(own) if details])
-
-
-def _mask(source: Source | None) -> Tensor:
-    if source is None:
-        return torch.zeros(_MASK_SIZE, _MASK_SIZE, dtype=torch.bool)
-    levels = decoding.survey([source]).levels
-    grey = decoding.pixels(source, levels, (_MASK_SIZE, _MASK_SIZE), 1, "nearest").pixels[..., 0]
-    return torch.from_numpy(grey > grey.max() / 2)  # masks come as 0/255 and as 0/1
 
 
 def _extremes(scores: Tensor, sources: Sequence[Source], levels: Levels) -> dict[str, object]:

@@ -85,7 +85,7 @@ class _Experiment:
             "seed": self.options.seed,
             "settings": settings,
             "weights": self.backbone.digest,
-            "classes": self.data.census(),
+            "classes": self.data.class_sizes(),
             "data": {},  # per target, a hash of its images
             "remarks": list(dict.fromkeys(filter(None, remarks))),
         }
@@ -113,9 +113,7 @@ class _Experiment:
 
     def _fingerprint(self, task: Task) -> str:
         parts = [*task.train.values(), task.normal, task.anomalous]
-        parts.append(
-            [self.data.masks[image] for image in task.anomalous if image in self.data.masks]
-        )
+        parts.append([mask for image in task.anomalous for mask in self.data.masks.get(image, ())])
         with progress.bar("Reading", sum(map(len, parts))) as bar:
             content = []
             for part in parts:

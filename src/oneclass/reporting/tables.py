@@ -20,7 +20,10 @@ TITLES = {
     "fpr_at_95_recall": "FPR at 95% recall",
     "eer": "EER",
     "accuracy": "accuracy",
+    "f1_max": "best F1",
     "pixel_auroc": "pixel AUROC",
+    "pixel_ap": "pixel AP",
+    "aupro": "AUPRO",
 }
 
 
