@@ -189,6 +189,17 @@ def test_capsnet_reports_three_scores_from_one_training(train):
     assert "Originals above their reconstructions" in page
 
 
+def test_a_part_of_a_score_has_one_colour_throughout_the_report(train, tree):
+    data = "dataset=folder", f"dataset.root={tree}", "targets=[one]", "dataset.max_test=2"
+    folder = train("method=auto", "backbone=resnet18", "backbone.image_size=56", *data)
+    legends = re.findall(r'color: (#\w+)">■</span> (\w+)', (folder / "report.html").read_text())
+    parts = [name for name in metrics_in(folder) if name.startswith("auroc_")]
+    assert len(parts) > 1
+    for part in parts:
+        in_bars, in_curves = (colour for colour, name in legends if f"auroc_{name}" == part)
+        assert in_bars == in_curves
+
+
 def test_capsnet_with_one_normal_class_falls_back_on_re_and_says_so(train, capsys):
     common = "method=capsnet", "method.image_size=18", "targets=[2]", "trainer.max_steps=3"
     found = metrics_in(train(*common, "protocol=one_vs_rest", "dataset.max_test=4"))

@@ -1,11 +1,14 @@
 import csv
+import importlib
 import io
+import json
 import os
 import random
 import re
 import resource
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections import Counter
@@ -16,6 +19,7 @@ import pytest
 from conftest import command, metrics_in, run, run_apart, save_all, with_defaults
 
 from hydra_plugins.oneclass_launchers.local import LocalLauncher, share_out
+from oneclass.runtime import private_ops
 
 
 def sweep(folder, *overrides):
@@ -123,6 +127,76 @@ def test_compare_averages_over_seeds_and_nothing_else(tmp_path, train, capsys, f
     assert "no finished run" in fails(run, "compare", repeat / "targets")
     (repeat / "metrics.json").write_text("{")
     assert str(repeat) in fails(run, "compare", repeat)
+
+
+OWN_CODE = {
+    "own_method": """
+from own_model import Centre
+from oneclass.methods.base import ClosedFormMethod
+
+class Centroid(ClosedFormMethod):
+    def solve(self, train, backbone):
+        return Centre(centre=train["embedding"].mean(0))
+""",
+    "own_model": """
+from own_constants import POWER
+from oneclass.models import Model
+
+class Centre(Model):
+    def forward(self, x):
+        "The distance."
+        return (x - self.centre).abs().pow(POWER).sum(1)
+""",
+    "own_constants": "POWER = 2",
+}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "matters"),
+    [
+        (".mean(0)", ".amax(0)", True),
+        (".sum(1)", ".amax(1)", True),
+        ("POWER = 2", "POWER = 0.5", True),
+        ('"The distance."', '"How far."  # in any norm', False),
+    ],
+)
+def test_results_of_edited_code_are_not_averaged_with_older_ones(
+    tmp_path, monkeypatch, capsys, old, new, matters
+):
+    def run_with(code, seeds):
+        for name, text in code.items():
+            (tmp_path / f"{name}.py").write_text(text)
+            sys.modules.pop(name, None)  # as in a new process
+        importlib.invalidate_caches()
+        own = "method._target_=own_method.Centroid", "~method.k"
+        run(*sweep(tmp_path / "sweep", *own, "targets=[8]", f"seed={seeds}"))
+        skipped = capsys.readouterr().err.count("already done")
+        return skipped, [row["seeds"] for row in compared(capsys, tmp_path / "sweep")]
+
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    edited = {name: text.replace(old, new) for name, text in OWN_CODE.items()}
+    run_with(OWN_CODE, "0")
+    assert run_with(edited, "1") == (0, ["1", "1"] if matters else ["2"])
+    assert run_with(edited, "0,1") == (1 if matters else 2, ["2"])
+
+
+def test_results_of_another_effective_precision_are_not_averaged(tmp_path, monkeypatch, capsys):
+    common = "backbone=resnet18", "backbone.image_size=32", "trainer.accelerator=cpu", "targets=[8]"
+    common += "dataset.max_train=4", "dataset.max_test=1"
+    for fast, seeds, rows in [(False, "0", ["1"]), (True, "1", ["1", "1"]), (True, "0", ["2"])]:
+        monkeypatch.setattr(private_ops, "has_bfloat16_instructions", lambda fast=fast: fast)
+        run(*sweep(tmp_path, *common, f"seed={seeds}"))
+        assert [row["seeds"] for row in compared(capsys, tmp_path)] == rows
+
+
+def test_a_run_that_recorded_no_code_gets_a_row_of_its_own(tmp_path, capsys):
+    run(*sweep(tmp_path, "targets=[8]", "seed=0,1"))
+    path = next(tmp_path.glob("*/metrics.json"))
+    summary = json.loads(path.read_text())
+    del summary["run"]["code"], summary["run"]["precision"]
+    path.write_text(json.dumps(summary))
+    assert [row["seeds"] for row in compared(capsys, tmp_path)] == ["1", "1"]
 
 
 def test_a_backbone_that_a_method_ignores_is_not_a_further_seed(tmp_path, capsys):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 class OneClassError(Exception):
-    """Names the file or setting at fault, and the remedy."""
+    """An error whose message names the file or setting at fault, and the remedy."""
 
 
 class UnreadableImage(OneClassError):
@@ -28,12 +28,12 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> OneClassError:
 
 
 def first_line(error: BaseException) -> str:
-    """The gist of a library's error, for quoting in one of ours."""
+    """Shorten a library's error to one line, for quoting in one of ours."""
     return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
 
 
 def explain(error: BaseException) -> str | None:
-    """The message for an error that the user can put right. None for a fault of ours."""
+    """Word an error that the user can put right. Return None for a fault of ours."""
     if isinstance(error, OneClassError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

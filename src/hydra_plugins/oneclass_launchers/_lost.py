@@ -1,4 +1,4 @@
-"""A job that died before it could report."""
+"""Record the failure of a job that died before it could report."""
 
 from collections.abc import Sequence
 from pathlib import Path

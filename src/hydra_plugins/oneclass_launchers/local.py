@@ -28,7 +28,7 @@ class Slot:
 
 
 def share_out(slots: Sequence[Slot], jobs: Sequence[Callable[[Slot], T]]) -> list[T]:
-    """Each job takes whichever slot is free, so none is double-booked however long jobs take."""
+    """Run each job in whichever slot is free, so that no slot is double-booked."""
     free: SimpleQueue[Slot] = SimpleQueue()
     for slot in slots:
         free.put(slot)
@@ -99,7 +99,7 @@ class LocalLauncher(Launcher):
 
 
 def _isolated(shared: bytes, config: DictConfig, slot: Slot) -> JobReturn:
-    """A pool to itself, since one dead worker takes its whole pool down."""
+    """Run a job in a pool of its own, since one dead worker takes its whole pool down."""
     import cloudpickle
 
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:

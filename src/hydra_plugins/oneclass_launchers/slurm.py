@@ -13,8 +13,10 @@ from hydra_plugins.oneclass_launchers._lost import job_config, lost
 
 
 class SlurmLauncher(Launcher):
-    """Given a whole sweep, that launcher stops waiting at the first killed job. So it gets one
-    job at a time, `array_parallelism` of them at once."""
+    """Submits each job apart, `array_parallelism` of them at once.
+
+    Given a whole sweep, submitit's launcher would stop waiting at the first killed job.
+    """
 
     def __init__(self, **options: Any) -> None:
         from hydra_plugins.hydra_submitit_launcher import submitit_launcher

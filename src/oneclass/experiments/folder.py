@@ -22,13 +22,15 @@ _RESULTS = (*_SUMMARIES, "targets", "checkpoints", "detectors")
 
 
 def settings_of(config: dict[str, Any]) -> dict[str, Any]:
-    """The part of a config that can change a result."""
-    idle = {"logger", "output_dir", "overwrite", "cache_dir", "cache_max_gb", "svm_subsample"}
-    idle |= set() if config["save_detectors"] else {"false_alarm_rate"}
+    """Select the part of a config that can change a result."""
+    irrelevant = {"logger", "output_dir", "overwrite", "cache_dir", "cache_max_gb", "svm_subsample"}
+    irrelevant |= set() if config["save_detectors"] else {"false_alarm_rate"}
     trainer = {
         key: value for key, value in config["trainer"].items() if key != "checkpoint_seconds"
     }
-    return {key: value for key, value in config.items() if key not in idle} | {"trainer": trainer}
+    return {key: value for key, value in config.items() if key not in irrelevant} | {
+        "trainer": trainer
+    }
 
 
 class RunFolder:
@@ -108,7 +110,7 @@ class RunFolder:
         return present and saved == summary["run"]["fingerprint"]
 
     def supersede(self) -> None:
-        """Move a finished run's summaries into an archive, before its data changes them."""
+        """Move a finished run's summaries into an archive, before new results replace them."""
         if not (self.path / "metrics.json").exists():
             return
         present = [path for name in _SUMMARIES if (path := self.path / name).exists()]
@@ -121,7 +123,9 @@ class RunFolder:
                 bundle.write(path, path.name)
         for path in present:
             path.unlink()
-        progress.say(f"The earlier results no longer match the data. They are kept in {archive}")
+        progress.say(
+            f"The images, code or precision changed. Earlier results are kept in {archive}"
+        )
 
     def save_target(self, result: TargetResult) -> None:
         files.write_text(self._file(result.target), json.dumps(vars(result)))

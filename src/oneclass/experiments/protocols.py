@@ -1,4 +1,4 @@
-"""A dataset's classes to one-class tasks."""
+"""Turn a dataset's classes into one-class tasks."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A config to tasks to results."""
+"""Run one experiment: build its tasks from the config, then fit and test each target."""
 
 import time
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from oneclass import config
 from oneclass.datasets.base import ImageDataModule
 from oneclass.detector import Detector, fitting
 from oneclass.errors import unknown
-from oneclass.experiments import evaluation, protocols
+from oneclass.experiments import evaluation, protocols, provenance
 from oneclass.experiments.folder import RunFolder, settings_of
 from oneclass.experiments.protocols import Task
 from oneclass.features.cache import FeatureCache
@@ -46,14 +46,14 @@ def _run(job: Job) -> None:
 
 class _Experiment:
     def __init__(self, job: Job) -> None:
-        """The cheap checks come first, so that a mistake shows before any weights are loaded."""
+        """Build the parts, the cheap ones first, so that a mistake shows before weights load."""
         self.job, self.folder = job, RunFolder(job.folder)
-        self.leads = distributed.rank() == 0
+        self.is_main_process = distributed.rank() == 0
         self.options = config.Options.of(job.config)
         self.trainer = config.call(TrainerSettings, job.config["trainer"], "trainer.")
         self.method: Method = config.build(job.config["method"], "method")
         tracker = config.build(job.config["logger"], "logger")
-        self.tracker: Tracker = tracker if self.leads else Tracker()
+        self.tracker: Tracker = tracker if self.is_main_process else Tracker()
 
         self.data: ImageDataModule = config.build(
             job.config["dataset"], "dataset", seed=self.options.seed
@@ -75,7 +75,7 @@ class _Experiment:
         self.about = self._describe()
 
     def _describe(self) -> dict[str, Any]:
-        """What `oneclass compare` and W&B know a run by."""
+        """Describe the run for `oneclass compare` and W&B."""
         settings, names = settings_of(self.job.config), dict(self.job.names)
         if self.method.own_backbone():
             settings["backbone"], names["backbone"] = {}, "pixels"
@@ -85,6 +85,8 @@ class _Experiment:
             "seed": self.options.seed,
             "settings": settings,
             "weights": self.backbone.digest,
+            "precision": "bfloat16" if self.backbone.low_precision else "float32",
+            "code": provenance.code_digest(self.method),
             "classes": self.data.class_sizes(),
             "data": {},  # per target, a hash of its images
             "remarks": list(dict.fromkeys(filter(None, remarks))),
@@ -93,12 +95,12 @@ class _Experiment:
     def run(self) -> None:
         about = self.about
         title = "{method} on {dataset} ({backbone}, {protocol}, seed {seed})".format(**about)
-        if self.leads:
+        if self.is_main_process:
             progress.say("\n".join([title, *about["remarks"]]))
         with self.tracker.session(about, self.job.folder, self.job.group, self.data.public):
             done = [self._target(task, number) for number, task in enumerate(self.tasks, 1)]
             self.cache.trim()
-            if not self.leads:
+            if not self.is_main_process:
                 return
             summary = results.summary_of(done, about)
             if not self.folder.is_complete(summary):
@@ -112,6 +114,7 @@ class _Experiment:
         print(f"Report: {self.job.folder / 'report.html'}", flush=True)
 
     def _fingerprint(self, task: Task) -> str:
+        """Hash all that decides a target's result, and note its images' hash in `about`."""
         parts = [*task.train.values(), task.normal, task.anomalous]
         parts.append([mask for image in task.anomalous for mask in self.data.masks.get(image, ())])
         with progress.bar("Reading", sum(map(len, parts))) as bar:
@@ -120,7 +123,8 @@ class _Experiment:
                 content.append([(image.name, image.digest) for image in part])
                 bar.update(len(part))
         self.about["data"][task.target] = data = files.fingerprint(content)
-        return files.fingerprint([self.about["settings"], self.about["weights"], task.target, data])
+        origin = [self.about[key] for key in ("settings", "weights", "precision", "code")]
+        return files.fingerprint([*origin, task.target, data])
 
     def _target(self, task: Task, number: int) -> TargetResult:
         fingerprint = self._fingerprint(task)
@@ -132,12 +136,12 @@ class _Experiment:
             assert result
             label += " (already done)"
         else:
-            if self.leads:
+            if self.is_main_process:
                 self.folder.supersede()
             result = self._fit_and_test(task, fingerprint, label)
-            if self.leads:
+            if self.is_main_process:
                 self.folder.save_target(result)
-        if self.leads:
+        if self.is_main_process:
             progress.say(f"{label}: AUROC {result.metrics['auroc']:.4f}")
         return result
 
@@ -154,7 +158,7 @@ class _Experiment:
         start, before = time.perf_counter(), self.cache.seconds
         fitted = fitting.fit(self.method, task.train, training, self.cache, rate)
         fit_seconds = time.perf_counter() - start - (self.cache.seconds - before)
-        if rate and self.leads:
+        if rate and self.is_main_process:
             Detector.of(fitted, self.about["method"]).save(self.folder.detector(task.target))
         test = self.cache.get(fitted.extractor, [*task.normal, *task.anomalous], self.method.reads)
         start = time.perf_counter()

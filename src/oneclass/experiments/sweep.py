@@ -23,6 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 from oneclass import config
 from oneclass.errors import OneClassError, explain, first_line, unknown
 from oneclass.experiments.folder import FAILURE, settings_of
+from oneclass.reporting import privacy
 from oneclass.runtime import files, progress
 
 _PATH_SETTINGS = re.compile(
@@ -64,12 +65,7 @@ def record_failure(folder: Path, overrides: list[str], reason: str) -> None:
         files.write_text(folder / FAILURE, f"{shown}\n{reason}\n")
 
 
-def _group_of(sweep_folder: str) -> str:
-    folder = Path(sweep_folder).resolve()
-    return f"{folder.name}-{files.fingerprint(str(folder))[:6]}"
-
-
-class _PastHydra(BaseException):
+class _SingleRunFailed(BaseException):
     """Carries a single run's error out. Hydra would put a line of its own before the message."""
 
 
@@ -84,16 +80,15 @@ def job(composed: DictConfig) -> None:
         from oneclass.runtime import process
 
         process.prepare()
-        from oneclass.experiments import (
-            run as experiment,  # only now, so that mistakes and --help are quick
-        )
+        # Only now, so that mistakes and --help are quick.
+        from oneclass.experiments import run as experiment
 
         names = {group: state.runtime.choices[group] for group in _NAMED}
-        group = _group_of(state.sweep.dir) if in_sweep else None
+        group = privacy.alias(Path(state.sweep.dir)) if in_sweep else None
         experiment.run(experiment.Job(settings, names, folder, group))
     except Exception as error:
         if not in_sweep:
-            raise _PastHydra from error
+            raise _SingleRunFailed from error
         reason = explain(error)
         progress.say(f"Failed: {reason or traceback.format_exc()}")
         record_failure(folder, list(state.overrides.task), reason or repr(error))
@@ -125,6 +120,7 @@ def _quoted(argument: str, sweeping: bool) -> str:
 
 
 def _in_plain_words(error: Exception) -> Exception:
+    """Turn an error of Hydra's into one that names the setting and the remedy."""
     text = str(error)
     if isinstance(error, MissingConfigException):
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
@@ -164,25 +160,24 @@ def main(arguments: list[str]) -> None:
     Sweep.current, failure = None, None
     try:
         hydra.main(str(config.FOLDER), "config", version_base="1.3")(job)()
-    except _PastHydra as carrier:
+    except _SingleRunFailed as carrier:
         failure = carrier.__cause__
     except Exception as error:
         failure = _in_plain_words(error)
     if Sweep.current is not None:
-        failure = _sum_up(Sweep.current) or failure
+        failure = _summarise(Sweep.current) or failure
     if failure:
         raise failure
 
 
-def _sum_up(sweep: DictConfig) -> OneClassError | None:
+def _summarise(sweep: DictConfig) -> OneClassError | None:
     from oneclass.reporting import compare
 
     folder = Path(sweep.hydra.sweep.dir)
     if any(folder.glob("*/metrics.json")):
-        table = compare.table([folder])
-        print(table.render("text"), flush=True)
+        print(compare.table([folder]).render("text"), flush=True)
         tracker = config.build(config.resolved(sweep.logger), "logger")
-        tracker.comparison(table, folder, _group_of(str(folder)))
+        tracker.comparison(folder, privacy.alias(folder))
     failures = [
         f"  {path.parent.name}: {reason}\n    ({overrides})"
         for path in sorted(folder.glob(f"*/{FAILURE}"))

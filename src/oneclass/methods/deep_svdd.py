@@ -17,8 +17,9 @@ from oneclass.runtime import distributed
 
 
 class DeepSVDD(PixelMethod):
-    """Mean ‖φ(x) − c‖², or the soft boundary R² + mean(max(0, d − R²))/ν (Ruff et al., 2018).
+    """Deep SVDD: a network that maps normal images close to one point (Ruff et al., 2018).
 
+    The loss is the mean of d = ‖φ(x) − c‖², or the soft boundary R² + mean(max(0, d − R²))/ν.
     The first steps train φ as an autoencoder's encoder. Then c is fixed at its mean output.
     """
 
@@ -72,8 +73,8 @@ class DeepSVDD(PixelMethod):
         squared_radius = distances.detach().quantile(1 - self.nu)
         return squared_radius + (distances - squared_radius).relu().mean() / self.nu
 
-    def _settle_batch_norm(self) -> None:
-        """Running means lag behind the weights, and here small shifts decide the scores."""
+    def _recompute_batch_norm(self) -> None:
+        """Recompute batch norm's statistics, which lag behind the weights and shift the scores."""
         norms = [m for m in self.model.modules() if isinstance(m, torch.nn.BatchNorm2d)]
         for norm in norms:
             norm.reset_running_stats()
@@ -84,7 +85,7 @@ class DeepSVDD(PixelMethod):
         self.model.eval()
 
     def _fix_centre(self) -> None:
-        self._settle_batch_norm()
+        self._recompute_batch_norm()
         mean = inference.apply(self.model.embed, self.model, self.training_set).mean(0)
         # At c = 0, zero weights would be a perfect and useless solution.
         centre = torch.where(mean < 0, mean.clamp(max=-0.1), mean.clamp(min=0.1))
@@ -93,7 +94,7 @@ class DeepSVDD(PixelMethod):
         self.model.train()
 
     def finish(self) -> autoencoders.DeepSVDD:
-        self._settle_batch_norm()
+        self._recompute_batch_norm()
         codes = inference.apply(self.model.embed, self.model, self.training_set)
         if codes.std(0, correction=0).norm() <= 1e-5 * self.model.centre.norm().item():
             raise OneClassError(

@@ -17,6 +17,8 @@ from oneclass.models import Model, autoencoders, occnn, tsne_map
 
 
 class TwoStage(LightningMethod):
+    """A method whose first stage, `embedding`, is another method."""
+
     embedding: GradientMethod
 
     @property
@@ -28,7 +30,7 @@ class TwoStage(LightningMethod):
 
 
 class Embedded(TwoStage):
-    """OC-SVM+, VAE+OCSVM and DBN+OCSVM."""
+    """Fits `scorer` on what `embedding` has learned: OC-SVM+, VAE+OCSVM and DBN+OCSVM."""
 
     scorer: ClosedFormMethod
 

@@ -1,4 +1,4 @@
-"""AnoGAN and ADGAN: one training, two searches."""
+"""AnoGAN and ADGAN, which train the same GAN and differ in how they search it."""
 
 from typing import TYPE_CHECKING
 

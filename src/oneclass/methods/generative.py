@@ -16,7 +16,7 @@ Widths = Annotated[list[PositiveInt], Field(min_length=2, max_length=2)]
 
 
 class VAE(PixelMethod):
-    """The reconstruction's cross-entropy plus β·KL (Kingma and Welling; Higgins et al., 2017)."""
+    """A variational autoencoder, trained on cross-entropy plus β·KL (Higgins et al., 2017)."""
 
     widths: Widths
     latent: PositiveInt
@@ -39,7 +39,7 @@ class VAE(PixelMethod):
 
 
 class DBN(PixelMethod):
-    """RBMs trained one after the other by CD-1, each for an equal share of the steps."""
+    """A deep belief net: RBMs trained in turn by CD-1, each for an equal share of the steps."""
 
     hidden: Annotated[list[PositiveInt], Field(min_length=1)]
     score: autoencoders.DBNScore
@@ -56,6 +56,6 @@ class DBN(PixelMethod):
         with torch.no_grad():
             data = self.model.embed(batch["pixels"], depth)
             up = rbm.up(data)
-            dream = rbm.down((torch.rand_like(up) < up).float())
+            reconstruction = rbm.down((torch.rand_like(up) < up).float())
         # The gradient of this difference is CD-1's update.
-        return (rbm.free_energy(data) - rbm.free_energy(dream)).mean()
+        return (rbm.free_energy(data) - rbm.free_energy(reconstruction)).mean()

@@ -1,4 +1,4 @@
-"""A fitted model over stored features."""
+"""Run a fitted model over stored features."""
 
 from collections.abc import Callable, Sequence
 
@@ -21,7 +21,7 @@ def inputs_for(model: Model, features: Features) -> list[Tensor]:
 
 @torch.no_grad()
 def evaluate(model: Model, features: Features, description: str = "Scoring") -> Details:
-    """Every image's details but for its reconstruction, which would fill the memory."""
+    """Compute every image's details, except reconstructions, which would fill the memory."""
     batches = []
     with progress.bar(description, len(features)) as bar, hardware.repeatable():
         for batch in features.batches(model.batch_size):
@@ -33,7 +33,7 @@ def evaluate(model: Model, features: Features, description: str = "Scoring") -> 
 
 @torch.no_grad()
 def apply(function: Callable[[Tensor], Tensor], model: Model, features: Features) -> Tensor:
-    """One of the model's methods, such as `embed`, over all the images."""
+    """Apply one of the model's methods, such as `embed`, to all the images."""
     batches = features.batches(model.batch_size)
     return torch.cat([function(*inputs_for(model, batch)).cpu() for batch in batches])
 

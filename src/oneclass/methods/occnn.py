@@ -13,7 +13,7 @@ from oneclass.models import occnn
 
 
 class OCCNN(GradientMethod):
-    """Cross-entropy between normal features and N(0, σ²) noise (Oza and Patel, 2019)."""
+    """OC-CNN: learns to tell normal features from N(0, σ²) noise (Oza and Patel, 2019)."""
 
     sigma: PositiveFloat
     tail_epochs: PositiveInt

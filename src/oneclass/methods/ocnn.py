@@ -12,10 +12,10 @@ from oneclass.models import shallow
 
 
 class OCNN(GradientMethod):
-    """½‖w‖² + ½‖V‖² + mean(max(0, r − y))/ν − r, with r the ν-quantile of y = wᵀg(Vx).
+    """OC-NN: a one-class SVM's loss on a network of one hidden layer (Chalapathy et al., 2018).
 
-    With a linear or ReLU g the loss has no lower bound, so the number of steps is fixed
-    (Chalapathy et al., 2018).
+    The loss is ½‖w‖² + ½‖V‖² + mean(max(0, r − y))/ν − r, with r the ν-quantile of y = wᵀg(Vx).
+    With a linear or ReLU g the loss has no lower bound, so the number of steps is fixed.
     """
 
     activation: shallow.Activation

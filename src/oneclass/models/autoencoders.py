@@ -20,7 +20,7 @@ def _squared_error(x: Tensor, rebuilt: Tensor) -> Tensor:
 
 
 class Reconstructing(Model):
-    """Its `details` give the reconstruction along with the score."""
+    """A model of pixels whose `details` give a reconstruction along with the score."""
 
     reads = ("pixels",)
 
@@ -29,7 +29,7 @@ class Reconstructing(Model):
 
 
 class VAE(Reconstructing):
-    """Kingma and Welling (2014). Scoring decodes the posterior's mean, so it draws nothing."""
+    """A variational autoencoder (Kingma and Welling, 2014), scored at the posterior's mean."""
 
     score: VAEScore
 
@@ -88,7 +88,7 @@ class RBM(nn.Module):
 
 
 class DBN(Reconstructing):
-    """Stacked RBMs (Hinton et al., 2006)."""
+    """A deep belief net of stacked RBMs (Hinton et al., 2006)."""
 
     score: DBNScore
 
@@ -117,7 +117,7 @@ class DBN(Reconstructing):
 
 
 class DeepSVDD(Model):
-    """‖φ(x) − c‖² − R² (Ruff et al., 2018)."""
+    """The distance from a centre in a learned space: ‖φ(x) − c‖² − R² (Ruff et al., 2018)."""
 
     reads = ("pixels",)
     contrast_norm: bool

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 def normalised_error(x: Tensor, rebuilt: Tensor) -> Tensor:
-    """‖x − x′‖²/‖x‖. An image counts as no darker than one white pixel, so black stays finite."""
+    """Compute the error ‖x − x′‖²/‖x‖. ‖x‖ counts as at least 1, so black stays finite."""
     return (x - rebuilt).square().flatten(1).sum(1) / x.flatten(1).norm(dim=1).clamp(min=1)
 
 

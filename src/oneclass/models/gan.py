@@ -22,7 +22,7 @@ class GAN(Model):
 
 
 class LatentSearch(Reconstructing):
-    """Every image is searched for from the same fixed starts, and nothing couples two images."""
+    """Scores an image by searching the GAN for it, alone and from the same fixed starts."""
 
     exportable = False
     gan: GAN
@@ -31,7 +31,7 @@ class LatentSearch(Reconstructing):
     lr: float
 
     def search(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores and the closest drawings."""
+        """Return the scores, and the generated images that come closest."""
         raise NotImplementedError
 
     def details(self, *inputs: Tensor) -> Details:
@@ -48,7 +48,10 @@ class LatentSearch(Reconstructing):
 
 
 class AnoGAN(LatentSearch):
-    """min over z of (1 − λ)·Σ|x − G(z)| + λ·Σ|f(x) − f(G(z))| (Schlegl et al., 2017)."""
+    """Searches the latent space for the closest generated image (Schlegl et al., 2017).
+
+    The score is the minimum over z of (1 − λ)·Σ|x − G(z)| + λ·Σ|f(x) − f(G(z))|.
+    """
 
     batch_size = 64
     feature_weight: float
@@ -80,7 +83,7 @@ class AnoGAN(LatentSearch):
 
 
 class ADGAN(LatentSearch):
-    """From each start, a few steps on z and on the image's own copy of the generator.
+    """Searches from each start by a few steps on z and on a copy of the generator.
 
     The score is the mean final squared error over the starts (Deecke et al., 2018).
     """

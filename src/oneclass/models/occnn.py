@@ -28,7 +28,7 @@ class OCCNN(Model):
 
 
 class Embedded(Model):
-    """`scorer` on the features that `embedding` has learned."""
+    """Applies `scorer` to the features that `embedding` has learned."""
 
     embedding: Model
     scorer: Model

@@ -13,7 +13,7 @@ Activation = Literal["linear", "sigmoid", "relu"]
 
 
 def squared_distances(x: Tensor, points: Tensor) -> Tensor:
-    """From every row of `x` to every row of `points`."""
+    """Compute the squared distance from every row of `x` to every row of `points`."""
     centre = points.mean(0)  # far from the origin, the three terms would cancel
     x, points = x - centre, points - centre
     lengths = x.square().sum(1, keepdim=True) + points.square().sum(1)
@@ -21,7 +21,7 @@ def squared_distances(x: Tensor, points: Tensor) -> Tensor:
 
 
 class Hyperplane(Model):
-    """ρ − wᵀx: positive on the anomalous side."""
+    """A linear boundary. The score ρ − wᵀx is positive on the anomalous side."""
 
     weight: Tensor
     rho: Tensor
@@ -35,7 +35,7 @@ class Hyperplane(Model):
 
 
 class RBFMachine(Model):
-    """log ρ − log Σ αᵢ exp(−γ‖x − xᵢ‖²).
+    """A one-class SVM with an RBF kernel. The score is log ρ − log Σ αᵢ exp(−γ‖x − xᵢ‖²).
 
     It ranks as the SVM's ρ − Σ αᵢ k(x, xᵢ) does, but distant images don't all tie at ρ.
     """
@@ -55,7 +55,7 @@ class RBFMachine(Model):
 
 
 class Sphere(Model):
-    """‖x − c‖² − R²."""
+    """A spherical boundary. The score is ‖x − c‖² − R²."""
 
     centre: Tensor
     squared_radius: Tensor
@@ -99,7 +99,7 @@ class Gaussians(Model):
 
 
 class OCNN(Model):
-    """r − wᵀg(Vx) (Chalapathy et al., 2018)."""
+    """A network of one hidden layer. The score is r − wᵀg(Vx) (Chalapathy et al., 2018)."""
 
     activation: Activation
     r: Tensor

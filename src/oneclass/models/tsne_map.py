@@ -46,7 +46,7 @@ class FixedMap(Model):
 
 
 def _affinities(squared: Tensor, perplexity: float) -> Tensor:
-    """Gaussian weights per row, with the width found by bisection to give this perplexity."""
+    """Compute Gaussian weights per row, at the width that gives this perplexity."""
     squared = squared - squared[:, :1]
     low, high = torch.full_like(squared[:, :1], -30), torch.full_like(squared[:, :1], 30)
     for _ in range(40):

@@ -1,4 +1,4 @@
-"""How far a mean AUROC could move with other test images of the same kind."""
+"""Estimate a confidence interval for a mean AUROC, over test images."""
 
 import csv
 from collections import defaultdict
@@ -13,7 +13,7 @@ _DRAWS = 400
 
 
 def weighted_auroc(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """One AUROC per column of `weights`. A tie counts half."""
+    """Compute one AUROC per column of `weights`. A tie counts half."""
     normal, anomalous = np.flatnonzero(labels == 0), np.flatnonzero(labels == 1)
     normal = normal[np.argsort(scores[normal])]
     running = np.zeros((len(normal) + 1, weights.shape[1]), np.float32)
@@ -25,7 +25,7 @@ def weighted_auroc(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) 
 
 
 def interval(score_files: Sequence[Path], column: str) -> tuple[float, float]:
-    """The 95% interval of the mean over runs and targets, by the Bayesian bootstrap.
+    """Compute the 95% interval of the mean over runs and targets, by the Bayesian bootstrap.
 
     An image has one weight per draw in every run and target that it is in. Drawn apart, runs that
     share their test images would pass for fresh evidence.

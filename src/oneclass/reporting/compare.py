@@ -1,4 +1,4 @@
-"""Finished runs to one table. Only runs that differ in nothing but their seed are averaged."""
+"""Compare finished runs in one table. Runs are averaged only if just their seed differs."""
 
 import json
 from collections import defaultdict
@@ -9,7 +9,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from oneclass.errors import OneClassError, first_line, unknown
-from oneclass.reporting import bootstrap, published, results
+from oneclass.reporting import bootstrap, privacy, published, results
 from oneclass.reporting.tables import Table, title_of
 from oneclass.runtime import files
 
@@ -38,13 +38,15 @@ def _flat(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _read(path: Path) -> Run:
+def _read(path: Path, hide_paths: bool) -> Run:
     try:
         summary = json.loads(path.read_bytes())
         if summary["format"] > results.FORMAT:
             raise OneClassError(f"{path} is in a newer format. Upgrade oneclass.")
         about = summary["run"]
         settings = _flat(about["settings"])
+        if hide_paths:
+            settings = privacy.without_paths(settings)
         data = {key: value for key, value in settings.items() if key.startswith("dataset.")}
         apart = {
             *data,
@@ -57,6 +59,8 @@ def _read(path: Path) -> Run:
         model = {key: value for key, value in settings.items() if key not in apart}
         if "steps" not in next(iter(summary["targets"].values())):  # it was not trained by gradient
             model = {key: value for key, value in model.items() if not key.startswith("trainer.")}
+        model["precision"] = about.get("precision", settings["precision"])  # as used, if recorded
+        model["code"] = about.get("code", "unknown")[:8]
         model["weights"] = about["weights"][:8]
         data["targets"] = sorted(summary["targets"])
         data["images"] = files.fingerprint(about["classes"])[:8]
@@ -69,18 +73,18 @@ def _read(path: Path) -> Run:
     return Run(path.parent, summary, row, column)
 
 
-def find(folders: Sequence[Path]) -> list[Run]:
+def find(folders: Sequence[Path], hide_paths: bool = False) -> list[Run]:
     paths: dict[Path, None] = {}
     for folder in folders:
         found = sorted(folder.expanduser().rglob("metrics.json"))
         if not found:
             raise OneClassError(f"There is no finished run in {folder}: it has no metrics.json.")
         paths |= dict.fromkeys(path.resolve() for path in found)
-    return list(map(_read, paths))
+    return [_read(path, hide_paths) for path in paths]
 
 
 def _labels(keys: Sequence[Key]) -> dict[Key, str]:
-    """For each key, the settings in which it differs from others of the same names."""
+    """Label each key with the settings in which it differs from others of the same names."""
     labels = {}
     for key in keys:
         own, peers = (
@@ -89,7 +93,7 @@ def _labels(keys: Sequence[Key]) -> dict[Key, str]:
         )
         differing = [name for name in own if any(peer.get(name) != own[name] for peer in peers)]
         # A hash is worth showing only if nothing plainer tells them apart.
-        plain = [name for name in differing if name not in ("weights", "images")]
+        plain = [name for name in differing if name not in ("weights", "images", "code")]
         if len({json.dumps([peer.get(name) for name in plain]) for peer in peers}) == len(peers):
             differing = plain
         labels[key] = ", ".join(f"{name}={_short(own[name])}" for name in differing)
@@ -104,7 +108,7 @@ def _short(value: Any) -> str:
 
 
 def _one_per_seed(runs: list[Run]) -> list[Run]:
-    """A repeat is no further seed."""
+    """Keep one run for each seed, so that a repeated run counts once."""
     by_seed: dict[int, Run] = {}
     for run in runs:
         first = by_seed.setdefault(run.about["seed"], run)
@@ -145,8 +149,9 @@ def _cell(figures: dict[str, Any], metric: str) -> str:
     return text
 
 
-def table(folders: Sequence[Path], metric: str = "auroc") -> Table:
-    runs = find(folders)
+def table(folders: Sequence[Path], metric: str = "auroc", hide_paths: bool = False) -> Table:
+    """Compare the runs under these folders, with a row per method and a column per dataset."""
+    runs = find(folders, hide_paths)
     offered = {
         name for run in runs for name, value in run.summary.items() if isinstance(value, float)
     }

@@ -30,7 +30,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def _histogram(result: TargetResult) -> dict[str, Any]:
-    """Step outlines, each scaled to its own peak, since the two kinds differ much in number."""
+    """Outline the normal and anomalous scores, each scaled to its own peak."""
     scores, labels = np.array(result.scores["score"]), np.array(result.labels)
     edges = np.histogram_bin_edges(scores, _BINS)
     series = {}
@@ -42,13 +42,14 @@ def _histogram(result: TargetResult) -> dict[str, Any]:
 
 
 def curves_of(result: TargetResult) -> dict[str, list[list[float]]]:
-    """The ROC curve of each score. The main one is left out where it repeats a named one."""
+    """Collect the ROC curve of each score, without the main one if it repeats a part.
+
+    The parts come first, as in the bar chart, since a series is coloured by its place.
+    """
     named = {name: curve for name, curve in result.roc.items() if name != "score"}
     repeats = any(result.scores[name] == result.scores["score"] for name in named)
-    return {
-        tables.score_title(name): curve
-        for name, curve in (named if repeats else result.roc).items()
-    }
+    curves = named if repeats else named | result.roc
+    return {tables.score_title(name): curve for name, curve in curves.items()}
 
 
 def run_report(title: str, summary: dict[str, Any], results: Sequence[TargetResult]) -> str:

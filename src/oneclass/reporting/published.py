@@ -22,7 +22,7 @@ _AUROC = {
 
 
 def auroc(run: dict[str, Any]) -> float | None:
-    """The paper's figure, for a run on its backbone, its whole dataset and its protocol."""
+    """Look up the paper's figure, for a run on its backbone, its whole dataset and its protocol."""
     settings, method = run["settings"], run["method"]
     if method.startswith("ocnn"):
         method = f"ocnn_{settings['method']['activation']}"

@@ -13,7 +13,7 @@ FORMAT = 1
 @dataclass
 class TargetResult:
     target: str
-    fingerprint: str  # of the settings, weights and images that it came from
+    fingerprint: str  # of the settings, weights, precision, code and images that it came from
     metrics: dict[str, float]  # averaged over the targets
     counts: dict[str, int]  # not averaged
     images: list[str]
@@ -27,7 +27,7 @@ class TargetResult:
 
 
 def summary_of(results: Sequence[TargetResult], run: dict[str, Any]) -> dict[str, Any]:
-    """What `metrics.json` holds."""
+    """Summarise the targets as `metrics.json` holds them."""
     shared = [name for name in results[0].metrics if all(name in r.metrics for r in results)]
     unreadable = {name: why for result in results for name, why in result.unreadable.items()}
     return {

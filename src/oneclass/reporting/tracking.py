@@ -1,20 +1,15 @@
-"""Weights & Biases. It never prompts, never hangs, and never costs a result."""
+"""Log runs to Weights & Biases. Logging never prompts, never hangs, and never costs a result."""
 
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from netrc import NetrcParseError, netrc
 from pathlib import Path
-from typing import Any, ClassVar, Literal
-from urllib.parse import urlsplit
+from typing import Any
 
 from pydantic import PositiveFloat
 
-from oneclass.errors import first_line
-from oneclass.reporting import pages, pictures
+from oneclass.reporting import compare, privacy, wandb_run
 from oneclass.reporting.results import TargetResult
-from oneclass.reporting.tables import Table
 from oneclass.runtime import progress
 
 _FLAT_KEYS = ("method", "backbone", "dataset", "protocol", "seed")
@@ -22,13 +17,13 @@ _FLAT_KEYS = ("method", "backbone", "dataset", "protocol", "seed")
 
 @dataclass
 class Tracker:
-    """`logger=none`: told everything, keeps nothing."""
+    """The interface of a logger. This one, `logger=none`, logs nothing."""
 
     @contextmanager
     def session(
         self, about: dict[str, Any], folder: Path, group: str | None, public: bool
     ) -> Iterator[None]:
-        """One job. `public` says whether its images belong to a public dataset."""
+        """Scope one job. `public` says whether its images belong to a public dataset."""
         yield
 
     def loss(self, target: str, step: int, value: float) -> None:
@@ -37,23 +32,23 @@ class Tracker:
     def results(self, summary: dict[str, Any], results: Sequence[TargetResult]) -> None:
         pass
 
-    def comparison(self, table: Table, folder: Path, group: str) -> None:
-        pass
+    def comparison(self, folder: Path, group: str) -> None:
+        """Log the table that compares the finished jobs of a sweep."""
 
 
 @dataclass
 class WandbTracker(Tracker):
+    """Logs each job as one W&B run. `conf/logger/wandb.yaml` explains the settings."""
+
     project: str | None
-    mode: Literal["online", "offline", "disabled"] | None
+    mode: wandb_run.Mode | None
     group: str | None
     upload_images: bool
     timeout: PositiveFloat
 
-    _unreachable: ClassVar[bool] = False  # so that a sweep waits for a dead server only once
-
     def __post_init__(self) -> None:
         self._run: Any = None
-        self._broken = False
+        self._off = self.mode == "disabled"
         self._curves: set[str] = set()
 
     @contextmanager
@@ -78,146 +73,58 @@ class WandbTracker(Tracker):
     def results(self, summary: dict[str, Any], results: Sequence[TargetResult]) -> None:
         with self._guard():
             if run := self._started():
-                run.log(self._figures(summary) | self._charts(results))
+                from oneclass.reporting.wandb_charts import charts_of, figures_of, log_tables
 
-    def comparison(self, table: Table, folder: Path, group: str) -> None:
+                run.log(figures_of(summary))
+                log_tables(run, charts_of(summary, results, self.upload_images))
+
+    def comparison(self, folder: Path, group: str) -> None:
         with self._recording(folder, group, "summary", "summary", {}), self._guard():
             if run := self._started():
-                run.log({"comparison": _table(table.records)})
+                from oneclass.reporting.wandb_charts import log_tables, table_of
 
-    @staticmethod
-    def _figures(summary: dict[str, Any]) -> dict[str, Any]:
-        figures = {name: value for name, value in summary.items() if isinstance(value, float)}
-        targets = summary["targets"]
-        return (
-            figures
-            | {f"auroc/{target}": found["auroc"] for target, found in targets.items()}
-            | {f"seconds/{step}": value for step, value in summary["seconds"].items()}
-            | {"targets": _table([{"target": target} | found for target, found in targets.items()])}
-        )
-
-    def _charts(self, results: Sequence[TargetResult]) -> dict[str, Any]:
-        import wandb
-
-        curves = {r.target: r.roc["score"] for r in results}
-        charts: dict[str, Any] = {"roc": _lines(curves, "ROC", "false-positive rate")}
-        if parts := [name for name in results[0].metrics if name.startswith("auroc_")]:
-            curves = {f"{r.target} {k}": v for r in results for k, v in pages.curves_of(r).items()}
-            charts["roc_by_score"] = _lines(curves, "ROC by score", "false-positive rate")
-            bars = [
-                {"score": f"{r.target} {p}", "auroc": r.metrics[p]} for r in results for p in parts
-            ]
-            charts["auroc_by_score"] = wandb.plot.bar(
-                _table(bars), "score", "auroc", "AUROC by target and score"
-            )
-        if results[0].auroc_by_alpha:
-            curves = {r.target: r.auroc_by_alpha for r in results}
-            charts["auroc_by_alpha"] = _lines(curves, "AUROC against α (analysis only)", "α")
-        if self.upload_images and "reconstructions" in results[0].pictures:
-            charts["reconstructions"] = [
-                wandb.Image(pictures.from_data_uri(sheet), caption=f"{r.target}: {kind}")
-                for r in results
-                for kind, sheet in r.pictures["reconstructions"].items()
-            ]
-        return charts
+                table = compare.table([folder], hide_paths=True)
+                log_tables(run, {"comparison": table_of(table.records)})
 
     @contextmanager
     def _recording(
         self, folder: Path, group: str | None, name: str, kind: str, config: dict[str, Any]
     ) -> Iterator[None]:
-        """The run starts with the first thing logged, so a finished job adds none."""
-        self._folder = folder
-        self._identity: dict[str, Any] = {
-            "project": self.project or os.environ.get("WANDB_PROJECT") or "oneclass",
-            "group": self.group or os.environ.get("WANDB_RUN_GROUP") or group,
-            "name": name,
-            "job_type": kind,
-            "config": config,
-        }
-        staging, exit_code = os.environ.get("WANDB_DATA_DIR"), 1
-        os.environ["WANDB_DATA_DIR"] = staging or str(folder.absolute() / "wandb")
+        """Scope one run. It starts with the first thing logged, so a finished job adds none."""
+        self._folder, self._sweep, self._client = folder, group, ExitStack()
+        self._identity = {"name": name, "job_type": kind, "config": privacy.without_paths(config)}
+        exit_code = 1
         try:
             yield
             exit_code = 0
         finally:
-            with self._guard():
+            with self._guard(), self._client:
                 if self._run:
                     self._run.finish(exit_code)
             self._run = None
-            if not staging:
-                del os.environ["WANDB_DATA_DIR"]
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
+        """Turn a failure of W&B into a remark, and log no more."""
         try:
             yield
         except Exception as error:
-            self._broken = True
-            progress.say(f"W&B failed, and the run goes on without it: {_without_key(error)}")
+            self._off = True
+            reason = wandb_run.without_key(error)
+            progress.say(f"W&B failed, and the run goes on without it: {reason}")
 
     def _started(self) -> Any:
-        mode = self.mode or os.environ.get("WANDB_MODE") or "online"
-        if self._broken or mode == "disabled":
-            return None
-        if self._run is None and mode == "online" and _has_key() and not self._unreachable:
-            try:
-                self._run = self._init("online")
-            except Exception as error:
-                WandbTracker._unreachable = True
-                progress.say(f"Can't use W&B online ({_without_key(error)}). Logging offline.")
-        self._run = self._run or self._init("offline")
-        return self._run
-
-    def _init(self, mode: Literal["online", "offline"]) -> Any:
-        os.environ["WANDB_ERROR_REPORTING"] = "false"
-        import wandb
-
-        settings = wandb.Settings(
-            mode=mode,
-            silent=True,
-            console="off",  # it would upload the names of the user's files
-            disable_git=True,
-            save_code=False,
-            init_timeout=self.timeout,
-            login_timeout=self.timeout,
-            finish_timeout=12 * self.timeout,
-            x_disable_meta=True,
-            x_disable_stats=True,
-            x_disable_machine_info=True,
-            x_save_requirements=False,
-            x_stats_coreweave_metadata_base_url="http://127.0.0.1:9",  # not a cloud's metadata
-        )
-        return wandb.init(
-            dir=self._folder, settings=settings, reinit="create_new", **self._identity
-        )
-
-
-def _has_key() -> bool:
-    """In the environment, or where `wandb login` leaves it."""
-    host = urlsplit(os.environ.get("WANDB_BASE_URL") or "https://api.wandb.ai").netloc
-    with suppress(OSError, NetrcParseError):
-        if host in netrc(os.environ.get("NETRC")).hosts:
-            return True
-    return bool(os.environ.get("WANDB_API_KEY"))
-
-
-def _without_key(error: Exception) -> str:
-    key = os.environ.get("WANDB_API_KEY")
-    return first_line(Exception(str(error).replace(key, "...")) if key else error)
-
-
-def _table(records: Sequence[dict[str, Any]]) -> Any:
-    import wandb
-
-    columns: list[Any] = list(dict.fromkeys(key for record in records for key in record))
-    return wandb.Table(columns, [[record.get(key) for key in columns] for record in records])
-
-
-def _lines(curves: dict[str, list[list[float]]], title: str, x_name: str) -> Any:
-    import wandb
-
-    # W&B checks each row in Python, so many curves get fewer points each.
-    most = max(2000 // len(curves), 12)
-    kept = [[*points[: -1 : -(-len(points) // most)], points[-1]] for points in curves.values()]
-    xs, ys = ([[point[axis] for point in points] for points in kept] for axis in (0, 1))
-    return wandb.plot.line_series(xs, ys, list(curves), title, x_name)
+        """Return the run, starting it if need be, or None if nothing is to be logged."""
+        if self._run is None and not self._off:
+            client = wandb_run.client(self.mode, self.timeout)
+            settings = self._client.enter_context(client)
+            self._off = settings.mode == "disabled"
+            if not self._off:
+                self._run = wandb_run.start(
+                    settings,
+                    self._folder,
+                    project=self.project or settings.project or "oneclass",
+                    group=self.group or settings.run_group or self._sweep,
+                    **self._identity,
+                )
+        return None if self._off else self._run

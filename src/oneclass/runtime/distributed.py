@@ -1,4 +1,4 @@
-"""One job over several devices. Every process runs the same code, and the first one writes."""
+"""Spread one job over several devices. All processes run the same code; the first one writes."""
 
 import os
 import socket
@@ -15,33 +15,32 @@ from oneclass.runtime import process
 
 T = TypeVar("T")
 
+_launched = False  # by `launch`: a caller's own process group is ignored
+
 
 def rank() -> int:
-    return dist.get_rank() if _ours else 0
+    return dist.get_rank() if _launched else 0
 
 
 def world_size() -> int:
-    return dist.get_world_size() if _ours else 1
-
-
-_ours = False  # a caller's own process group is none of our business
+    return dist.get_world_size() if _launched else 1
 
 
 def gather(value: T) -> list[T]:
-    """Every process's value, in every process."""
+    """Collect every process's value, in every process."""
     values: list[Any] = [value] * world_size()
-    if _ours:
+    if _launched:
         dist.all_gather_object(values, value)
     return values
 
 
 def copy_from_first(tensors: Iterable[torch.Tensor]) -> None:
-    for tensor in tensors if _ours else ():
+    for tensor in tensors if _launched else ():
         dist.broadcast(tensor, src=0)
 
 
 def launch(work: Callable[..., None], arguments: tuple[Any, ...], count: int, cuda: bool) -> None:
-    """Start the processes here, not in Lightning.
+    """Run `work` in so many processes of one group, and wait for them.
 
     Lightning would start them only when training begins, after feature extraction, and by running
     the command again, which in a sweep puts the ranks onto different jobs.
@@ -72,7 +71,7 @@ def _process(
     work: Callable[..., None],
     arguments: tuple[Any, ...],
 ) -> None:
-    global _ours
+    global _launched
     # With LOCAL_RANK set, Lightning joins these processes and starts none of its own.
     os.environ.update(LOCAL_RANK=str(index), MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     process.prepare()
@@ -81,7 +80,7 @@ def _process(
     if cuda:
         torch.cuda.set_device(index)
     dist.init_process_group("nccl" if cuda else "gloo", rank=index, world_size=count)
-    _ours = True
+    _launched = True
     try:
         work(*arguments)
     except Exception as error:

@@ -1,4 +1,4 @@
-"""What comes from the environment and from `.env`."""
+"""Read settings from the environment and from `.env`."""
 
 import os
 from pathlib import Path
@@ -7,20 +7,20 @@ import platformdirs
 from dotenv import dotenv_values
 
 # `.env` may belong to another program too: only these names are taken from it.
-_OURS = ("ONECLASS_", "WANDB_", "HF_")
+_PREFIXES = ("ONECLASS_", "WANDB_", "HF_")
 
 
 def variables() -> dict[str, str]:
-    """The shell's variables over those of `./.env`, without the empty ones."""
+    """Read the non-empty variables of the shell and of `./.env`. The shell's win."""
     saved = dotenv_values(".env", encoding="utf-8-sig")
-    found = {name: value for name, value in saved.items() if value and name.startswith(_OURS)}
+    found = {name: value for name, value in saved.items() if value and name.startswith(_PREFIXES)}
     return found | {name: value for name, value in os.environ.items() if value}
 
 
 def export() -> None:
-    """For W&B and the model hub, which read their own variables and reject empty ones."""
+    """Put the variables into `os.environ` for W&B and the hub, which reject empty ones."""
     for name in [
-        name for name, value in os.environ.items() if name.startswith(_OURS) and not value
+        name for name, value in os.environ.items() if name.startswith(_PREFIXES) and not value
     ]:
         del os.environ[name]
     os.environ.update(variables())

@@ -16,6 +16,7 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 @cache
 def prepare() -> None:
+    """Tune the allocator and the garbage collector, and quieten the libraries."""
     if _GLIBC:
         # By default each large tensor is mapped afresh and unmapped when freed, so every step
         # pays again for faulting its pages in. Keep freed memory and use it again, but for blocks
@@ -41,7 +42,7 @@ def release_memory() -> None:
 
 
 def exit_with_parent() -> None:
-    """For a worker: after `kill -9` of the command, don't train on and hold its folder."""
+    """End this worker when its parent dies, so that it does not train on and hold the folder."""
 
     def watch() -> None:
         if parent := multiprocessing.parent_process():
