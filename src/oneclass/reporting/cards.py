@@ -1,5 +1,6 @@
 """What a page shows of one verdict: its picture, tint, outlines and record."""
 
+import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -45,15 +46,18 @@ def _card(verdict: Verdict, detector: Detector, pixels: float) -> Card:
     values, size = record(verdict), pictures.within(verdict.size, pixels)
     card = Card(values, rows.kind_of(values), rows.remarks(values), size)
     window = _close_up_window(verdict)
+    # A JPEG is decoded no larger than the picture and the close-up need.
+    scale = max(size[0] / verdict.size[0], _CLOSE_UP / (window[2] - window[0]) if window else 0)
     try:
-        at_least = None if window else min(size)
+        at_least = math.ceil(scale * min(verdict.size))
         picture = decoding.picture(verdict.source, detector.extractor.levels, at_least)
     except UnreadableImage as error:  # moved away since it was scored
         card.failure = f"No picture of {error}"
         return card
     card.picture = _uri(picture, size)
     if window:
-        near = picture.crop(window)
+        left, top, right, bottom = (edge * picture.width / verdict.size[0] for edge in window)
+        near = picture.crop((left, top, math.ceil(right), math.ceil(bottom)))
         card.close_up = _uri(near, pictures.within(near.size, _CLOSE_UP**2))
     if verdict.heatmap is not None:
         card.tint = pictures.data_uri(pictures.tint(verdict, detector.calibration), "PNG")
