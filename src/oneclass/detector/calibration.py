@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from numbers import Real
 
 import numpy as np
@@ -62,18 +63,18 @@ class Calibration:
             return max(self.asked_rate, 1 / (len(self.scores) + 1))
         return (self._flagged + 1) / (len(self.scores) + 1)
 
-    @property
+    @cached_property
     def threshold(self) -> float:
         if self.set_threshold is not None:
             return self.set_threshold
         rank = math.ceil((len(self.scores) + 1) * (1 - _exact(self.asked_rate)))
         return float(self.scores[min(rank, len(self.scores)) - 1])
 
-    @property
+    @cached_property
     def _flagged(self) -> int:
         return int((self.scores > np.float64(self.threshold)).sum())
 
-    @property
+    @cached_property
     def pixel_threshold(self) -> float | None:
         """The heat that good images' maps pass as rarely as their scores pass the threshold."""
         if self.peaks is None:
