@@ -25,7 +25,7 @@ from oneclass.images.sources import FileImage, Source
 from oneclass.runtime import environment, files, progress
 
 # Raise this when decoding or a backbone's outputs change, so that no older entry is read.
-_EDITION = 2
+_EDITION = 3
 # These cost next to nothing beside the trunk, so whichever method comes first stores them all.
 _ALWAYS = ("trunk", "embedding", "thumbnail")
 

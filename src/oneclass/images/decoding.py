@@ -14,6 +14,7 @@ from oneclass.images import formats
 from oneclass.images.formats import MAX_PIXELS, ORIENTATION, Deep, Opened
 from oneclass.images.levels import Extent, Levels
 from oneclass.images.sources import ArrayImage, BrokenImage, FileImage, Glyph, PillowImage, Source
+from oneclass.runtime import process
 
 T = TypeVar("T")
 Size = tuple[int, int]  # width, height
@@ -232,6 +233,8 @@ class _PixelBudget:
         try:
             yield
         finally:
+            if pixels > MAX_PIXELS / 8:
+                process.release_memory()  # each thread's allocator would keep its own gigabyte
             with self._changed:
                 self._free += pixels
                 self._changed.notify_all()
