@@ -67,7 +67,7 @@ def _imported(tree: ast.AST, module: ModuleType, packages: set[str]) -> Iterator
             continue
         for origin, name in wanted:
             with suppress(ImportError):  # an optional one
-                if _counts(origin, packages):
+                if _counts(f"{origin}.{name}", packages):
                     yield _defining_module(importlib.import_module(origin), name)
 
 

@@ -36,7 +36,7 @@ def client(mode: Mode | None, timeout: float) -> Iterator[Any]:
     os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
     import wandb
 
-    ours = _PRIVATE | ({"mode": mode} if mode else {})
+    ours: dict[str, Any] = _PRIVATE | ({"mode": mode} if mode else {})
     ours |= {"init_timeout": timeout, "login_timeout": timeout, "finish_timeout": 12 * timeout}
     try:
         yield wandb.setup(wandb.Settings(silent=True, **ours)).settings
