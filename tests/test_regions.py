@@ -180,3 +180,8 @@ def test_a_heat_map_that_cannot_be_written_costs_only_itself(model, folder, fail
         run, "score", model, folder, "--heatmaps", "maps", "--csv", "out.csv"
     )
     assert [bool(row["heatmap"]) for row in rows_of("out.csv")] == [False, True]
+
+
+def test_a_jpegs_heat_map_keeps_its_size(model, frames, tmp_path):
+    run("score", model, save_all(tmp_path, frames[:1], ".jpg"), "--heatmaps", tmp_path)
+    assert [Image.open(path).size for path in tmp_path.glob("*.png")] == [(300, 200)]

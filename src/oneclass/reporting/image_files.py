@@ -80,8 +80,8 @@ class ImageFiles:
 
     def _heatmap(self, verdict: Verdict) -> np.ndarray:
         size = pictures.within(verdict.size, _HEATMAP_PIXELS)
-        picture = decoding.picture(verdict.source, self.detector.extractor.levels, min(size) // 2)
-        picture = picture.resize(pictures.within(picture.size, _HEATMAP_PIXELS))
+        picture = decoding.picture(verdict.source, self.detector.extractor.levels, min(size))
+        picture = picture.resize(size)
         return np.asarray(pictures.overlay(picture, verdict, self.detector.calibration))
 
 
