@@ -101,6 +101,11 @@ def test_a_mask_is_the_same_however_it_is_painted(tmp_path, name):
     assert wrong.sum() <= (24 if name == "soft.png" else 0)  # blurring rounds the corners
 
 
+def test_the_soft_edge_of_a_speck_is_no_label():
+    speck = np.uint8([[0, 40, 136, 255, 255, 0]])
+    assert read_mask(ArrayImage("speck", speck)).nonzero()[1].tolist() == [2, 3, 4]
+
+
 def test_blank_masks_are_named():
     with pytest.raises(OneClassError, match=r"mask is blank, such as 7\.png"):
         pixel_metrics(np.ones((2, 4, 4)), [None, ArrayImage("7.png", np.zeros((8, 8), "u1"))])

@@ -77,8 +77,10 @@ def _marked(opened: Opened) -> np.ndarray:
 def _painted(values: np.ndarray, lossy: bool) -> np.ndarray:
     """Every label but 0 is a defect. Soft edges and JPEG noise are cut at half the peak."""
     peak = values.max()
-    shades = len(np.unique(values[values > 0]))
-    soft = shades > 16 and (peak > 127 or values.dtype.kind == "f")
+    _, areas = np.unique(values[values > 0], return_counts=True)
+    # Labels are few, and each covers an area. A soft edge has many shades, or some on one pixel.
+    blended = len(areas) > 16 or (len(areas) > 2 and areas.min() == 1)
+    soft = blended and (peak > 127 or values.dtype.kind == "f")
     return values > (peak / 2 if lossy or soft else 0)
 
 

@@ -88,10 +88,9 @@ class Levels:
             # Untrained, floats are 0 to 1. What overflows that is 0 to 255: a guess that darkens.
             return self.real or (0, 255 if high > 2 and low >= 0 else 1)
         if declared and (
-            self.integer is None
-            or (self.integer[1] in WHITES and self.integer[1] > 2 * declared[1])
+            self.integer is None or (self.integer[1] in WHITES and self.integer[1] > declared[1])
         ):
-            return declared  # training had no deep images, or those of more bits
+            return declared  # training had no deep images, or those of a range that holds this one
         # No camera gives int64. That is how NumPy holds bytes which it was handed as numbers.
         return self.integer or (0, 255 if dtype == np.int64 and high <= 255 else 65535)
 
