@@ -1,6 +1,14 @@
 defaults:
   - mahalanobis@whole
-  - patch_knn@patch
   - _self_
 
 _target_: oneclass.methods.neighbours.Auto
+detail: normal  # fast, normal or fine: how closely it looks
+whole_offset: -1.0  # in standard deviations; on some parts the whole-image score is at chance
+patch:
+  _target_: oneclass.methods.memory.Memory
+  sample_size: 50000  # patches drawn from the training images
+  bank_size: 10240  # of those, which are kept
+  worst_share: 0.004  # of the patches looked at, whose mean distance is the patch score
+  rarity_power: 2.0  # how strongly the bank prefers rare patches
+  tolerance_power: 0.3  # how much more a patch may differ where good images differ too

@@ -48,8 +48,7 @@ def _fit(fit: Parser) -> None:
     fit.add_argument(
         "--detail",
         choices=("fast", "normal", "fine"),
-        default="normal",
-        help="how closely it looks; default: %(default)s",
+        help="how closely it looks; default: normal",
     )
     fit.add_argument(
         "--region", type=Path, metavar="MASK.png", help="only where the mask is not black counts"

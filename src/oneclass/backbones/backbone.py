@@ -5,6 +5,10 @@ A backbone has named outputs, one row per image:
 - `trunk`: what the frozen part yields, flat.
 - `embedding`: the trunk's output after the pretrained tail (fc7 before its ReLU), if there is one.
 - `patches`: a (rows, columns, dim) grid of unit vectors.
+- `close_patches`: such vectors for the patches that the view looks at closely, as (count, dim).
+- `close_places`: the index of each of those in its look's grid.
+- `overview`: a coarse grid of unit vectors over the whole image, from earlier layers.
+- `exposure`: each channel's mean.
 - `thumbnail`: a small grey copy, by which copies of one image are recognised.
 - `pixels`: the resized image in [0, 1], for the backbone of that name.
 """
@@ -13,28 +17,34 @@ import copy
 import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, lru_cache
-from pathlib import Path
-from typing import Annotated, Literal
+from functools import cached_property
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor, nn
 
-from oneclass.backbones import weights
-from oneclass.errors import OneClassError, first_line, unknown
+from oneclass.backbones import layers, saliency
+from oneclass.backbones.dinov2 import DINOv2
+from oneclass.backbones.thumbnail import thumbnail
+from oneclass.backbones.view import PATCH, Look, View
+from oneclass.errors import OneClassError
 from oneclass.models.tail import Tail
-from oneclass.runtime import files, hardware, kernels, randomness
+from oneclass.runtime import files, hardware, kernels
+from oneclass.runtime.resampling import resized
 
-ImageSize = Annotated[int, Field(ge=4, le=2048)]
-Channels = Literal[1, 3]
-THUMBNAIL_SIZE = 24
+FROM_PIXELS = {
+    "pixels": lambda pixels: pixels,
+    "thumbnail": thumbnail,
+    "exposure": lambda pixels: pixels.mean((2, 3)),
+}
+_FROM_PATCHES = {"patches", "close_patches", "close_places", "overview"}
+_OVERVIEW_LAYER = "3+6"  # of DINOv2: these know colour and position, at half the network's cost
 
 
 @dataclass(frozen=True)
 class Spec:
-    """With the weights, all that decides a backbone's outputs."""
+    """All that decides a backbone's outputs, besides its weights."""
 
     name: str
     image_size: int
@@ -43,10 +53,23 @@ class Spec:
     mean: Sequence[float] = (0.0,)
     std: Sequence[float] = (1.0,)
     patch_layers: Sequence[str] = ()
+    view: View | None = None  # None: all of a square of `image_size`
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Spec":
+        return replace(cls(**stored), view=stored["view"] and View.from_json(stored["view"]))
+
+    @property
+    def input_size(self) -> tuple[int, int]:
+        """The height and width that each whole image is resized to."""
+        return self.view.looks[-1].size if self.view else (self.image_size, self.image_size)
 
 
 class Backbone(nn.Module):
-    """Takes (batch, channels, size, size) in [0, 1]. With no network, the features are pixels."""
+    """Turns (batch, channels, height, width) in [0, 1] into named outputs.
+
+    With no network, the features are the pixels.
+    """
 
     mean: Tensor
     std: Tensor
@@ -68,80 +91,101 @@ class Backbone(nn.Module):
         return self.to(memory_format=torch.channels_last)
 
     def placed(self, device: torch.device, precision: hardware.Precision) -> "Backbone":
-        """A backbone on that device. This one, which others may be using, stays as it is."""
+        """Return a backbone on that device. This one, which others may be using, stays as it is."""
         placed = copy.copy(self) if device == self.device else copy.deepcopy(self).to(device)
         placed.low_precision = self.network is not None and hardware.uses_bfloat16(
             device, precision
         )
         return placed
 
-    def with_channels(self, channels: int) -> "Backbone":
-        """Settle the number of channels, if it was left to the training images."""
-        if self.spec.channels:
-            return self
-        return Backbone(replace(self.spec, channels=channels)).to(self.device)
+    def with_spec(self, **changes: Any) -> "Backbone":
+        """Return a backbone that shares this one's weights, with another view or channel count."""
+        changed = copy.copy(self)
+        changed.spec = replace(self.spec, **changes)
+        return changed
 
     @property
     def device(self) -> torch.device:
         return self.mean.device
 
     @property
+    def skips_patches(self) -> bool:
+        """Whether the network can be given some of an image's patches without the rest."""
+        return isinstance(self.network, DINOv2)
+
+    @property
+    def takes_any_shape(self) -> bool:
+        """Whether the network is free of layers that fix the size of its input."""
+        fixed = getattr(self.network, "pretrained_cfg", {}).get("fixed_input_size")
+        return self.network is not None and not fixed and not self.tail.widths
+
+    @property
     def batch_size(self) -> int:
+        """As many images as suit the device: on a CPU, more would overflow its cache."""
         if self.network is None:
             return 256
-        # On a CPU, as many pixels as in eight images of 224: more would overflow its cache.
-        suited = max(8 * 224**2 // self.spec.image_size**2, 1)
-        return 64 if self.device.type == "cuda" else min(suited, 32)
+        view, size = self.spec.view, self.spec.image_size
+        pixels = PATCH**2 * max(look.patches for look in view.looks) if view else size**2
+        at_224, most = (64, 64) if self.device.type == "cuda" else (8, 32)
+        return min(max(at_224 * 224**2 // pixels, 1), most)
 
     @cached_property
-    def digest(self) -> str:
-        """A hash of the preprocessing and the weights."""
-        digest = hashlib.sha256(files.fingerprint(asdict(self.spec)).encode())
+    def weights_digest(self) -> str:
+        digest = hashlib.sha256()
         for tensor in self.state_dict().values():
             digest.update(tensor.cpu().contiguous().numpy())
         return digest.hexdigest()
 
+    @property
+    def digest(self) -> str:
+        """A hash of the preprocessing and the weights."""
+        return files.fingerprint([asdict(self.spec), self.weights_digest])
+
     def forward(self, pixels: Tensor, outputs: Collection[str]) -> dict[str, Tensor]:
-        found = {}
+        found = {name: make(pixels) for name, make in FROM_PIXELS.items() if name in outputs}
+        wants_patches = not _FROM_PATCHES.isdisjoint(outputs)
+        if wants_patches and not self.spec.patch_layers:
+            raise OneClassError(
+                f"The backbone {self.spec.name} has no patch features. "
+                "Use dinov2_small, or set its patch_layers."
+            )
         if self.network is None:
-            if "patches" in outputs:
-                raise OneClassError(_NO_PATCHES.format(self.spec.name))
-            found["pixels"], found["trunk"] = pixels, pixels.flatten(1)
-        else:
-            found = self._run_network(self.network, pixels, "patches" in outputs)
+            found["trunk"] = pixels.flatten(1)
+        elif self.spec.view and self.skips_patches and set(outputs) - set(found):
+            found |= self._look_closely(pixels, self.spec.view)
+        elif set(outputs) - set(found):
+            found |= self._look_at_all(pixels, self.spec.patch_layers if wants_patches else ())
         if "embedding" in outputs:
             found["embedding"] = self.tail(found["trunk"])
-        if "thumbnail" in outputs:
-            grey = pixels.mean(1, keepdim=True)
-            found["thumbnail"] = F.adaptive_avg_pool2d(grey, THUMBNAIL_SIZE).flatten(1)
         return {name: found[name] for name in outputs}
 
-    def _run_network(self, network: nn.Module, pixels: Tensor, patches: bool) -> dict[str, Tensor]:
-        maps: list[Tensor] = []
-        hooks = [
-            network.get_submodule(layer).register_forward_hook(lambda _, __, y: maps.append(y))
-            for layer in (self.spec.patch_layers if patches else ())
-        ]
+    def _run(self, pixels: Tensor, names: Sequence[str], *options: Any) -> tuple[Tensor, Any]:
+        """Run the network, and return its output and those of the named layers."""
+        assert self.network is not None
         x = ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        try:
-            with torch.autocast(x.device.type, torch.bfloat16, enabled=self.low_precision):
-                found = {"trunk": network(x).flatten(1).float()}
-        finally:
-            for hook in hooks:
-                hook.remove()
-        if patches:
-            found["patches"] = self._patch_grid([layer.float() for layer in maps])
-        return found
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.low_precision):
+            if self.skips_patches:
+                last, inner = self.network(x, names, *options)
+            else:
+                last, maps = layers.outputs_of(self.network, x, names)
+                inner = dict(enumerate(maps))
+        return last.flatten(1).float(), {name: y.float() for name, y in inner.items()}
 
-    def _patch_grid(self, maps: list[Tensor]) -> Tensor:
-        """Join the layers' outputs on the last one's grid, with equal weight."""
-        if not maps:
-            raise OneClassError(_NO_PATCHES.format(self.spec.name))
-        grids = [self._as_grid(layer) for layer in maps]
+    def _look_at_all(self, pixels: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
+        trunk, inner = self._run(pixels, names)
+        if not inner:
+            return {"trunk": trunk}
+        grids = [self._as_grid(layer) for layer in inner.values()]
         size = grids[-1].shape[2], grids[-1].shape[3]
-        grids = [F.normalize(F.adaptive_avg_pool2d(grid, size), dim=1) for grid in grids]
-        # Half precision halves the cache, and is far finer than the spread between patches.
-        return F.normalize(torch.cat(grids, 1), dim=1).permute(0, 2, 3, 1).half()
+        patches = _joined([F.adaptive_avg_pool2d(x, size).permute(0, 2, 3, 1) for x in grids])
+        places = torch.arange(size[0] * size[1], device=pixels.device)
+        return {
+            "trunk": trunk,
+            "patches": patches,
+            "close_patches": patches.flatten(1, 2),
+            "close_places": places.expand(pixels.shape[0], -1),
+            "overview": patches,
+        }
 
     def _as_grid(self, x: Tensor) -> Tensor:
         if x.ndim == 3:  # a transformer's tokens
@@ -153,8 +197,53 @@ class Backbone(nn.Module):
         # A convolution's single position sees too little, so it is joined with its neighbours.
         return F.avg_pool2d(x, 3, stride=1, padding=1, count_include_pad=False)
 
+    def _look_closely(self, pixels: Tensor, view: View) -> dict[str, Tensor]:
+        """Run each look's patches through the network, and the overview through half of it."""
+        found: dict[str, Tensor] = {}
+        patches, places = [], []
+        for look in view.looks:
+            seen = _shrunk(pixels, look.grid)
+            places.append(_chosen(seen, look))
+            # A first look at all patches gives the overview too.
+            free = [_OVERVIEW_LAYER] if look.is_dense and not found else []
+            trunk, inner = self._run(seen, [*self.spec.patch_layers, *free], places[-1], look.tiles)
+            patches.append(_joined([inner[name] for name in self.spec.patch_layers]))
+            found.setdefault("trunk", trunk)
+            if free:
+                in_rows = inner[_OVERVIEW_LAYER][:, _tile_order(look).argsort()]
+                found["overview"] = resized(in_rows.mT.unflatten(2, look.grid), view.overview)
+        if "overview" not in found:
+            _, inner = self._run(_shrunk(pixels, view.overview), [_OVERVIEW_LAYER], None, 1, False)
+            found["overview"] = inner[_OVERVIEW_LAYER].mT.unflatten(2, view.overview)
+        return found | {
+            "overview": _joined([found["overview"].permute(0, 2, 3, 1)]),
+            "close_patches": torch.cat(patches, 1),
+            "close_places": torch.cat(places, 1),
+        }
 
-_NO_PATCHES = "The backbone {} has no patch features. Use dinov2_small, or set its patch_layers."
+
+def _shrunk(pixels: Tensor, grid: Sequence[int]) -> Tensor:
+    return resized(pixels, (PATCH * grid[0], PATCH * grid[1]), "bicubic").clamp(0, 1)
+
+
+def _tile_order(look: Look) -> Tensor:
+    """List the grid's indices along its longer side, so that equal runs of them are tiles."""
+    rows, columns = look.grid
+    indices = torch.arange(rows * columns).view(rows, columns)
+    return (indices.T if columns >= rows else indices).flatten()
+
+
+def _chosen(pixels: Tensor, look: Look) -> Tensor:
+    order = _tile_order(look).to(pixels.device)
+    if look.is_dense:
+        return order.expand(pixels.shape[0], -1)
+    return saliency.busiest(pixels, PATCH, look.patches, order)
+
+
+def _joined(features: Sequence[Tensor]) -> Tensor:
+    """Join layers along their last axis into unit vectors, with equal weight."""
+    joined = F.normalize(torch.cat([F.normalize(x, dim=-1) for x in features], -1), dim=-1)
+    return joined.half()  # halves the cache, and is far finer than the spread between patches
 
 
 def _detach_tail(network: nn.Module | None) -> Tail:
@@ -174,55 +263,3 @@ def _detach_tail(network: nn.Module | None) -> Tail:
 class _Unpooled(nn.Module):
     def forward(self, x: Tensor, pre_logits: bool = False) -> Tensor:
         return x
-
-
-def pixels(image_size: ImageSize, channels: Channels | None = None) -> Backbone:
-    return Backbone(Spec("pixels", image_size, channels))
-
-
-def pretrained(
-    name: str | None,
-    weights: Path | None = None,
-    image_size: ImageSize | None = None,
-    patch_layers: tuple[str, ...] | None = None,
-) -> Backbone:
-    if name is None:
-        raise OneClassError("backbone.name is not set. Add, say, backbone.name=resnet50.a1_in1k.")
-    file = weights.expanduser() if weights else None
-    status = file.stat() if file and file.exists() else None
-    edition = status and (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    return _pretrained(name, file, edition, image_size, patch_layers)
-
-
-@lru_cache(maxsize=1)  # the jobs of a sweep mostly share their backbone
-def _pretrained(
-    name: str,
-    file: Path | None,
-    edition: object,
-    image_size: int | None,
-    patch_layers: tuple[str, ...] | None,
-) -> Backbone:
-    published = weights.published_config(name)
-    image_size = image_size or published["input_size"][-1]
-    with randomness.exclusive():  # building a network draws random weights first
-        network = weights.pretrained(name, image_size, patch_layers or (), file)
-    if patch_layers is None:
-        stages = list(getattr(network, "feature_info", []))
-        patch_layers = tuple(stage["module"] for stage in stages[-2:-1])
-    layers = dict(network.named_modules())
-    for layer in patch_layers:
-        if layer not in layers:
-            raise unknown("layer in backbone.patch_layers", layer, filter(None, layers))
-    look = published["interpolation"], published["mean"], published["std"]
-    backbone = Backbone(Spec(name, image_size, 3, *look, patch_layers), network)
-    try:
-        backbone(torch.zeros(1, 3, image_size, image_size), ["embedding"])
-    except (RuntimeError, AssertionError) as error:
-        raise OneClassError(
-            f"{name} can't take images of {image_size} pixels ({first_line(error)}). "
-            "Leave backbone.image_size at its default."
-        ) from error
-    if not all(weight.isfinite().all() for weight in network.parameters()):
-        raise OneClassError(f"The weights of {name} in {file} hold NaN. Use an undamaged file.")
-    backbone.digest  # noqa: B018  (taken once, for all the copies that are placed later)
-    return backbone

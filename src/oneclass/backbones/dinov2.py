@@ -6,13 +6,16 @@ scoring fifty images with it. A test holds it against timm's.
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from oneclass.backbones.view import PATCH
 from oneclass.runtime import kernels
+from oneclass.runtime.resampling import resized
 
 _WIDTHS = {"vit_small_patch14_dinov2.lvd142m": 384, "vit_base_patch14_dinov2.lvd142m": 768}
 PUBLISHED = {
@@ -23,13 +26,23 @@ PUBLISHED = {
     "mean": (0.485, 0.456, 0.406),
     "std": (0.229, 0.224, 0.225),
 }
-_DEPTH, _PATCH, _HEAD_WIDTH, _EPSILON = 12, 14, 64, 1e-6
-_MIDDLE = 9  # blocks before the patch tokens that `blend` adds to the last ones
+_DEPTH, _HEAD_WIDTH, _EPSILON = 12, 64, 1e-6
+_PUBLISHED_SIDE = 37  # patches
+_BLOCK = "([1-9]|1[0-2])"
+_SUMS = {"blend": "9+12", "norm": "12"}
 
 
 def serves(name: str, patch_layers: Iterable[str] = ()) -> bool:
-    """Layers inside a block are left to timm's network."""
-    return name in _WIDTHS and all(re.fullmatch(r"blend|norm|blocks\.\d+", n) for n in patch_layers)
+    """Say whether this network can give these layers. Those inside a block are left to timm's."""
+    pattern = rf"blend|norm|blocks\.(\d|1[01])|{_BLOCK}(\+{_BLOCK})*"
+    return name in _WIDTHS and all(re.fullmatch(pattern, layer) for layer in patch_layers)
+
+
+def _blocks_of(layer: str) -> list[int]:
+    """List the blocks, counted from 1, whose tokens make up a layer."""
+    if layer.startswith("blocks."):
+        return [int(layer.removeprefix("blocks.")) + 1]
+    return [int(block) for block in _SUMS.get(layer, layer).split("+")]
 
 
 class _Attention(nn.Module):
@@ -58,47 +71,87 @@ class _Block(nn.Module):
 
 
 class DINOv2(nn.Module):
-    """Gives the class token. It has no weights until a state dict is assigned to it.
+    """The transformer, for images of any shape. It has no weights until they are assigned.
 
-    The layer `blend` is our own: the ninth block's tokens, which still know a patch's texture,
-    added to the last block's, which know what it is part of.
+    A layer is named as in timm, or as a sum such as `6+12`: those blocks' tokens, each normalised.
+    Earlier blocks still know a patch's texture, and later ones what it is part of.
     """
 
-    num_prefix_tokens = 1
     feature_info = tuple({"module": f"blocks.{index}"} for index in range(_DEPTH))
 
-    def __init__(self, name: str, image_size: int) -> None:
+    def __init__(self, name: str) -> None:
         super().__init__()
-        width, self.side = _WIDTHS[name], max(image_size // _PATCH, 1)
+        width = _WIDTHS[name]
         with torch.device("meta"):
             self.cls_token = nn.Parameter(torch.empty(1, 1, width))
-            self.pos_embed = nn.Parameter(torch.empty(1, 1 + self.side**2, width))
+            self.pos_embed = nn.Parameter(torch.empty(1, 1 + _PUBLISHED_SIDE**2, width))
             self.patch_embed = nn.Sequential()
-            self.patch_embed.proj = nn.Conv2d(3, width, _PATCH, _PATCH)
+            self.patch_embed.proj = nn.Conv2d(3, width, PATCH, PATCH)
             self.blocks = nn.Sequential(*(_Block(width) for _ in range(_DEPTH)))
             self.norm = nn.LayerNorm(width, _EPSILON)
-        self.blend = nn.Identity()
+        self.register_load_state_dict_pre_hook(_take_any_number_of_positions)
 
     def fill(self, published: Mapping[str, Tensor]) -> "DINOv2":
         """Take weights that were trained at any image size."""
         state = {key: value.to(torch.float32, copy=True) for key, value in published.items()}
         for unused in ("mask_token", "head.weight", "head.bias"):
             state.pop(unused, None)
-        first, grid = state["pos_embed"][:, :1], state["pos_embed"][:, 1:]
-        if (side := math.isqrt(grid.shape[1])) != self.side:
-            grid = grid.unflatten(1, (side, side)).permute(0, 3, 1, 2)
-            grid = F.interpolate(grid, self.side, mode="bicubic", antialias=True)
-            state["pos_embed"] = torch.cat([first, grid.flatten(2).mT], dim=1)
         self.load_state_dict(state, assign=True)
         return self
 
-    def forward(self, image: Tensor) -> Tensor:
+    def forward(
+        self,
+        image: Tensor,
+        layers: Sequence[str],
+        chosen: Tensor | None = None,
+        tiles: int = 1,
+        whole: bool = True,
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the class token, and each layer's patch tokens in the order in which they arise.
+
+        Only the `chosen` patches go through, in `tiles` runs that don't see each other. Without
+        `whole` it stops at the last of the layers, and the class token is that block's.
+        """
+        patches = self._embed(image, chosen).unflatten(1, (tiles, -1)).flatten(0, 1)
+        first = (self.cls_token + self.pos_embed[:, :1]).expand(patches.shape[0], -1, -1)
+        x, after = torch.cat([first, patches], dim=1), {}
+        wanted = {block for layer in layers for block in _blocks_of(layer)}
+        for number, block in enumerate(self.blocks[: _DEPTH if whole else max(wanted)], 1):
+            x = block(x)
+            if number in wanted:
+                after[number] = x[:, 1:].unflatten(0, (-1, tiles)).flatten(1, 2)
+
+        def tokens(layer: str) -> Tensor:
+            blocks = [after[block] for block in _blocks_of(layer)]
+            if layer.startswith("blocks."):
+                return blocks[0]
+            return reduce(torch.add, (F.normalize(self.norm(x), dim=2) for x in blocks))
+
+        order = sorted(layers, key=lambda n: (max(_blocks_of(n)), n[:6] != "blocks", n != "norm"))
+        class_token = self.norm(x[:, 0]).unflatten(0, (-1, tiles)).mean(1)
+        return class_token, {layer: tokens(layer) for layer in order}
+
+    def _embed(self, image: Tensor, chosen: Tensor | None) -> Tensor:
+        rows, columns = image.shape[2] // PATCH, image.shape[3] // PATCH
+        side = math.isqrt(self.pos_embed.shape[1] - 1)
+        positions = self.pos_embed[:, 1:].mT.unflatten(2, (side, side))
+        positions = resized(positions, (rows, columns), "bicubic")[0].flatten(1).T
+        cut = image[..., : rows * PATCH, : columns * PATCH].unflatten(3, (columns, PATCH))
+        cut = cut.unflatten(2, (rows, PATCH)).permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
+        if chosen is not None:
+            cut = cut.gather(1, chosen[..., None].expand(-1, -1, cut.shape[2]))
+            positions = positions[chosen]
+        projection = self.patch_embed.get_submodule("proj")
+        weight, bias = projection.get_parameter("weight"), projection.get_parameter("bias")
         # bfloat16 is coarser than 8-bit pixels, which would be the largest error in the scores.
         with torch.autocast(image.device.type, enabled=False):
-            patches = self.patch_embed(image).flatten(2).mT
-        x = torch.cat([self.cls_token.expand(patches.shape[0], -1, -1), patches], dim=1)
-        middle = self.blocks[:_MIDDLE](x + self.pos_embed)
-        last = self.norm(self.blocks[_MIDDLE:](middle))
-        # Not by calling `norm`, whose hook must see the last tokens alone.
-        self.blend(F.normalize(self.norm.forward(middle), dim=2) + F.normalize(last, dim=2))
-        return last[:, 0]
+            return kernels.linear(cut, weight.flatten(1), bias) + positions
+
+
+def _take_any_number_of_positions(
+    network: DINOv2, state: Mapping[str, Tensor], prefix: str, *_: object
+) -> None:
+    """Weights hold position embeddings for the image size that they were saved at."""
+    if (given := state.get(f"{prefix}pos_embed")) is not None:
+        shape = 1, given.shape[1], network.pos_embed.shape[2]
+        network.pos_embed = nn.Parameter(torch.empty(shape, device="meta"), requires_grad=False)

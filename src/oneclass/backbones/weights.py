@@ -18,7 +18,7 @@ def architecture(name: str, image_size: int, patch_layers: Iterable[str]) -> nn.
     if name == "alexnet":
         return _alexnet()
     if dinov2.serves(name, patch_layers):
-        return dinov2.DINOv2(name, image_size)
+        return dinov2.DINOv2(name)
     import timm
 
     if ":" in name or not timm.is_model(name):  # "hf-hub:..." would go to the network
@@ -34,7 +34,7 @@ def pretrained(
         if name == "alexnet":
             return _pretrained_alexnet(state)
         if dinov2.serves(name, patch_layers):
-            return dinov2.DINOv2(name, image_size).fill(_from_hub(name) if state is None else state)
+            return dinov2.DINOv2(name).fill(_from_hub(name) if state is None else state)
         return _pretrained_timm(name, image_size, state)
     except OneClassError:
         raise

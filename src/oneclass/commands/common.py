@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from oneclass.commands.paths import printable
 from oneclass.errors import OneClassError
 from oneclass.runtime import progress
+from oneclass.runtime.progress import printable
 
 if TYPE_CHECKING:
     from oneclass.detector import Detector

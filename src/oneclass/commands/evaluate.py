@@ -5,8 +5,8 @@ from argparse import Namespace
 
 from oneclass.commands import paths
 from oneclass.commands.common import fail_if_incomplete, load_detector, say_each
-from oneclass.commands.paths import printable
 from oneclass.runtime import files
+from oneclass.runtime.progress import printable
 
 
 def run(arguments: Namespace) -> None:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from oneclass.commands import paths
-from oneclass.commands.paths import images_in, printable
+from oneclass.commands.paths import images_in
 from oneclass.errors import OneClassError
+from oneclass.runtime.progress import printable
 
 if TYPE_CHECKING:
     from oneclass.images.sources import Source
@@ -35,20 +36,30 @@ def run(arguments: Namespace) -> None:
         backbone=arguments.backbone,
         false_alarm_rate=arguments.false_alarm_rate,
         settings=settings,
+        detail=arguments.detail,
+        region=arguments.region,
+        accept=_sources(arguments.accept),
+        defects=_sources(arguments.defects),
         note=arguments.note,
     )
     detector.save(arguments.output)
 
-    ranking, readable = detector.least_typical, len(found) - len(detector.skipped)
-    copies = (
-        f" ({readable - len(ranking)} exact copies left out)" if readable > len(ranking) else ""
-    )
-    print(f"Fitted {detector.method} on {len(ranking)} images{copies}.")
+    ranking, facts = detector.least_typical, detector.provenance
+    extras = {"accepted": facts.accepted, "known to be bad": facts.defects}
+    more = "".join(f", {count} {kind}" for kind, count in extras.items() if count)
+    print(f"Fitted {detector.method} on {len(ranking)} good image(s){more}.")
+    if (view := detector.extractor.backbone.spec.view) and facts.image_size:
+        print(view.describe(facts.image_size))
     print(detector.calibration)
-    print("Least like the rest. If any is defective, remove it and fit again:")
+    if len(ranking) > 1:
+        print("Least like the rest. If any is defective, remove it and fit again:")
     for name, value in ranking[: min(max(_LISTED, len(ranking) // 20), 50, len(ranking) // 2)]:
         print(f"  {value:9.4f}  {printable(name)}")
     print(f"Saved {arguments.output}")
+
+
+def _sources(given: list[str] | None) -> "list[Source] | None":
+    return [source for _, source in images_in(given)] if given else None
 
 
 def _class_names(found: "list[tuple[str, Source]]") -> list[str]:

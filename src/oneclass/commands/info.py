@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 
 from oneclass.commands.common import load_detector
-from oneclass.commands.paths import printable
+from oneclass.runtime.progress import printable
 
 
 def run(arguments: Namespace) -> None:

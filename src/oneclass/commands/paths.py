@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from oneclass.errors import OneClassError
 from oneclass.runtime import files, progress
+from oneclass.runtime.progress import printable
 
 if TYPE_CHECKING:
     from oneclass.images.sources import Source
@@ -108,8 +109,3 @@ def images_in(paths: list[str]) -> "Iterator[tuple[str, Source]]":
         first = next(path for path in paths if not wanted(path))
         progress.say(f"Ignoring {ignored} path(s) without images, such as {printable(first)}")
     return ((path, source) for path in kept for source in as_sources(path))
-
-
-def printable(name: str) -> str:
-    """Escape the characters that a terminal would act on."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)

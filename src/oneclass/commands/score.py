@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 from oneclass.commands import paths
 from oneclass.commands.common import fail_if_incomplete, load_detector, say_each
-from oneclass.commands.paths import printable
 from oneclass.runtime import progress
+from oneclass.runtime.progress import printable
 
 
 def run(arguments: Namespace) -> None:

@@ -7,13 +7,8 @@ from functools import cached_property
 from numbers import Real
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from oneclass.errors import OneClassError
-from oneclass.models.shallow import squared_distances
-
-_MOST_COPIES = 10
 
 
 def _exact(rate: float) -> Fraction:
@@ -55,10 +50,13 @@ class Calibration:
     asked_rate: float
     peaks: np.ndarray | None = None  # of the same images' heat maps; only quantiles are used
     set_threshold: float | None = None  # takes the place of the rate asked for
+    from_copies: bool = False  # of a single image, whose scores say nothing about the rate
 
     @property
     def false_alarm_rate(self) -> float:
         """The share of good images that are flagged on average, at most."""
+        if self.from_copies:
+            return 1.0
         if self.set_threshold is None:
             return max(self.asked_rate, 1 / (len(self.scores) + 1))
         return (self._flagged + 1) / (len(self.scores) + 1)
@@ -121,6 +119,11 @@ class Calibration:
     def __str__(self) -> str:
         start, rate = f"The threshold, {self.threshold:.4f},", self.false_alarm_rate
         count = len(self.scores)
+        if self.from_copies:
+            return (
+                f"{start} rests on one image and on turned and shifted copies of it, not on other "
+                "good parts. Its false-alarm rate is unknown, and probably high."
+            )
         if self.threshold > float(self.scores[-1]):
             return (
                 f"{start} flags at most {rate:.1%} of good images. It lies above all {count} "
@@ -134,6 +137,8 @@ class Calibration:
     def shortfall(self) -> str | None:
         """What to tell the user, if the rate asked for is out of reach."""
         needed = images_needed(self.asked_rate)
+        if self.from_copies and self.set_threshold is None:
+            return f"One image supports no false-alarm rate. Add good images: it takes {needed}."
         if self.set_threshold is not None or len(self.scores) >= needed:
             return None
         return (
@@ -152,32 +157,3 @@ class Calibration:
         higher = count - np.searchsorted(self.scores, scores, side="left")
         least = np.where(scores <= self.threshold, min(self._flagged + 1, count), 0)
         return (1 + np.maximum(higher, least)) / (count + 1)
-
-
-def distinct(thumbnails: Tensor) -> np.ndarray:
-    """The first of each set of images whose pixels are the same."""
-    return np.sort(np.unique(thumbnails.numpy(), axis=0, return_index=True)[1])
-
-
-def copy_groups(thumbnails: Tensor) -> np.ndarray:
-    """For each image, the first of those that are copies of it, such as re-saved or resized.
-
-    Copies are a few grey levels apart, and far closer than their other neighbours. So are the
-    frames of one product among several before a fixed camera; only their number tells them apart.
-    """
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    count, pixels = thumbnails.shape
-    k = min(_MOST_COPIES, count // 2) + 1
-    pairs = []
-    for start in range(0, count, 512):
-        squared = squared_distances(thumbnails[start : start + 512], thumbnails)
-        near, index = squared.topk(k, largest=False)
-        levels = (near / pixels).sqrt() * 255
-        rows, columns = ((levels < 6) & (levels < 0.15 * levels[:, -1:])).nonzero(as_tuple=True)
-        pairs.append(torch.stack([rows + start, index[rows, columns]]))
-    links = torch.cat(pairs, dim=1).numpy()
-    graph = coo_array((np.ones(links.shape[1]), tuple(links)), shape=(count, count))
-    labels = connected_components(graph, directed=False)[1]
-    return np.unique(labels, return_index=True)[1][labels]

@@ -1,29 +1,28 @@
 """Backbone, model and threshold in one. Scoring imports neither Lightning nor scikit-learn."""
 
 import os
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from PIL import Image
 
-from oneclass.detector import evaluation, regions
+from oneclass.detector import evaluation, regions, shapes
 from oneclass.detector import file as detector_file
-from oneclass.detector.calibration import check_rate, check_recall
+from oneclass.detector.calibration import check_recall
+from oneclass.detector.pipeline import Pipeline
+from oneclass.detector.strays import SetAside
 from oneclass.detector.verdict import Outcome, Verdict
 from oneclass.errors import OneClassError, UnreadableImage
 from oneclass.features.extraction import Row
 from oneclass.images.sources import Source, as_sources
+from oneclass.models.inspector import REASONS
 from oneclass.runtime import hardware, progress
 
 if TYPE_CHECKING:
-    from oneclass.detector.fitting import Fitted
-
-_SCORING = threading.Lock()
+    from oneclass.detector.fitting import Calibrated
 
 
 @dataclass(repr=False, eq=False)
@@ -37,6 +36,7 @@ class Detector(detector_file.Contents):
     # What `fit` found. Names of training images are not saved with the detector.
     least_typical: Sequence[tuple[str, float]] = ()
     skipped: Sequence[UnreadableImage] = ()
+    set_aside: Sequence[SetAside] = ()
 
     @classmethod
     def fit(
@@ -47,36 +47,36 @@ class Detector(detector_file.Contents):
         method: str = "auto",
         backbone: str | None = None,
         false_alarm_rate: float | None = None,
+        detail: str | None = None,
+        region: Any = None,
+        accept: Any = None,
+        defects: Any = None,
         settings: Mapping[str, Any] | None = None,
         note: str = "",
     ) -> "Detector":
         """Fit on normal images. `labels` gives each one's class, if there are several.
 
+        `detail` is "fast", "normal" or "fine". Only where the image `region` is not black counts.
+        Images to `accept` are good although unusual, and `defects` are known to be bad.
         `settings` overrides `conf/`, as in `{"seed": 1, "backbone.weights": "vit.safetensors"}`.
         `note` is any text to keep with the detector.
         """
-        from oneclass import config
+        from oneclass.detector import request
 
-        settings = dict(settings or {})
-        if false_alarm_rate is not None:
-            check_rate(false_alarm_rate)
-            settings["false_alarm_rate"] = float(false_alarm_rate)
-        composed = config.compose(method, backbone, settings)
-        classes = _by_class(list(as_sources(images)), labels)
-        from oneclass.detector import fitting
-
-        detector = cls.of(fitting.fit_calibrated(composed, classes), method).with_note(note)
+        composed = request.compose(method, backbone, false_alarm_rate, detail, settings or {})
+        examples = request.examples(images, labels, accept, defects, region)
+        fitted = request.fit(composed, examples)
+        detector = cls.of(fitted, method).with_note(note)
         for error in detector.skipped:
             progress.say(f"Skipped {error}")
-        if shortfall := detector.calibration.shortfall():
-            progress.say(shortfall)
+        for remark in filter(None, [*fitted.remarks, detector.calibration.shortfall()]):
+            progress.say(remark)
         return detector
 
     @classmethod
-    def of(cls, fitted: "Fitted", method: str) -> "Detector":
-        assert fitted.calibration and fitted.provenance
+    def of(cls, fitted: "Calibrated", method: str) -> "Detector":
         stored = fitted.extractor, fitted.model, fitted.calibration, fitted.provenance
-        return cls(method, *stored, fitted.ranking, fitted.unreadable)
+        return cls(method, *stored, fitted.ranking, fitted.unreadable, fitted.set_aside)
 
     @property
     def threshold(self) -> float:
@@ -98,9 +98,14 @@ class Detector(detector_file.Contents):
         return self._outcomes(images, locate=True)
 
     def _outcomes(self, images: Any, locate: bool) -> Iterator[Outcome]:
-        for source, row in self.extractor.rows(as_sources(images), self._details):
+        pipeline = Pipeline(self.extractor.backbone, self.model, self.extractor.region)
+        usual = self.provenance.image_size if self.provenance.one_shape else None
+        for source, row in self.extractor.rows(self._sources(images), pipeline):
             if isinstance(row, UnreadableImage):
                 yield row
+            elif usual and not shapes.alike(size := row["size"].tolist(), usual):
+                reason = f"{shapes.mismatch(size, usual)}; check the camera, or fit on both shapes"
+                yield UnreadableImage(source.name, reason)
             elif not np.isfinite(row["score"]):  # NaN would pass any threshold
                 yield UnreadableImage(source.name, "its score is not a number; fit again")
             else:
@@ -109,15 +114,16 @@ class Detector(detector_file.Contents):
 
     def _verdict(self, source: Source, row: Row) -> Verdict:
         score, classes = float(row["score"]), self.provenance.classes
-        width, height = row["size"].tolist()
+        (width, height), anomalous = row["size"].tolist(), score > self.threshold
         return Verdict(
             source,
             score,
             p_value=float(self.calibration.p_values(row["score"])),
-            anomalous=score > self.threshold,
+            anomalous=anomalous,
             heatmap=row.get("heatmap"),
             size=(width, height),
             label=classes[int(row["label"])] if classes and "label" in row else None,
+            reason=REASONS[row["reason"]] if anomalous and row.get("reason", -1) >= 0 else None,
         )
 
     def _located(self, verdict: Verdict) -> Verdict:
@@ -129,11 +135,8 @@ class Detector(detector_file.Contents):
         found, mask = regions.find(verdict.heatmap, pixel_threshold, verdict.size)
         return replace(verdict, regions=found, coarse_mask=mask)
 
-    def _details(self, pixels: torch.Tensor) -> dict[str, torch.Tensor]:
-        # One batch at a time: the backbone's hooks and PyTorch's switches are shared by threads.
-        with _SCORING:
-            features = self.extractor.backbone(pixels, self.model.reads)
-            return self.model.details(*(features[name] for name in self.model.reads))
+    def _sources(self, images: Any, name: str = "image") -> Iterator[Source]:
+        return as_sources(images, name, grey=self.provenance.grey)
 
     def _verdicts(self, images: Any) -> Iterator[Verdict]:
         for outcome in self._outcomes(images, locate=False):
@@ -157,7 +160,7 @@ class Detector(detector_file.Contents):
     def heatmap(self, image: Any) -> np.ndarray:
         """How unusual each pixel of the whole, upright image is, as (height, width)."""
         self.require_heatmaps()
-        sources = list(as_sources(image))
+        sources = list(self._sources(image))
         if len(sources) != 1:
             raise OneClassError(f"heatmap takes one image, and got {len(sources)}.")
         (verdict,) = self._verdicts(sources)
@@ -167,7 +170,7 @@ class Detector(detector_file.Contents):
 
     def evaluate(self, good: Any, bad: Any) -> evaluation.Evaluation:
         """Count the false alarms among `good` images and the catches among `bad` ones."""
-        kinds = list(as_sources(good, "good")), list(as_sources(bad, "bad"))
+        kinds = list(self._sources(good, "good")), list(self._sources(bad, "bad"))
         return evaluation.evaluate(self.inspect, self.calibration, self.provenance.hashes, *kinds)
 
     def with_threshold(
@@ -193,7 +196,7 @@ class Detector(detector_file.Contents):
             calibration = self.calibration.at_value(value)
         else:
             assert recall is not None
-            if not (sources := list(as_sources(bad, "bad"))):
+            if not (sources := list(self._sources(bad, "bad"))):
                 raise OneClassError("There are no bad images. Give some.")
             # The same image twice is no more evidence than once.
             sources = list({source.digest: source for source in sources}.values())
@@ -222,9 +225,9 @@ class Detector(detector_file.Contents):
         }
 
     def preprocess(self, images: Any) -> np.ndarray:
-        """The input of the exported model: float32 (images, channels, size, size) in [0, 1]."""
+        """The input of the exported model: float32 (images, channels, height, width) in [0, 1]."""
         inputs = []
-        for _, row in self.extractor.rows(as_sources(images), lambda pixels: {"image": pixels}):
+        for _, row in self.extractor.rows(self._sources(images), lambda pixels: {"image": pixels}):
             if isinstance(row, UnreadableImage):
                 raise row
             inputs.append(row["image"])
@@ -253,20 +256,3 @@ class Detector(detector_file.Contents):
 
     def __repr__(self) -> str:
         return f"<{self.method} on {self.extractor.backbone.spec.name}. {self.calibration}>"
-
-
-def _by_class(sources: list[Source], labels: Iterable[Any] | None) -> dict[str, list[Source]]:
-    if not sources:
-        raise OneClassError("There are no images to fit on.")
-    names = [""] * len(sources) if labels is None else list(map(_class_name, labels))
-    if len(names) != len(sources):
-        raise OneClassError(f"{len(names)} labels for {len(sources)} images. Give one for each.")
-    classes: dict[str, list[Source]] = {}
-    for name, source in zip(names, sources, strict=True):
-        classes.setdefault(name, []).append(source)
-    return classes
-
-
-def _class_name(label: Any) -> str:
-    """Name a class by its label. A path gives its last part, since a detector stores no paths."""
-    return Path(label).name if isinstance(label, os.PathLike) else str(np.asarray(label))

@@ -41,14 +41,17 @@ class Contents:
 
 def save(path: Path, contents: Contents) -> None:
     """Write a detector in the current format."""
-    backbone, calibration = contents.extractor.backbone, contents.calibration
+    extractor, calibration = contents.extractor, contents.calibration
+    backbone = extractor.backbone
     description = {
         "method": contents.method,
         "backbone": asdict(backbone.spec),
-        "levels": asdict(contents.extractor.levels),
+        "levels": asdict(extractor.levels),
+        "reduced_jpeg": extractor.reduced_jpeg,
         "model": models.describe(contents.model),
         "false_alarm_rate": calibration.asked_rate,
         "set_threshold": calibration.set_threshold,
+        "from_copies": calibration.from_copies,
         "threshold": calibration.threshold,  # for other readers: it follows from the rest
         "provenance": asdict(contents.provenance),
     }
@@ -57,6 +60,8 @@ def save(path: Path, contents: Contents) -> None:
         "model": contents.model.state_dict(),
         "calibration": {"scores": torch.tensor(calibration.scores)},
     }
+    if extractor.region is not None:
+        parts["region"] = {"mask": torch.tensor(extractor.region)}
     if calibration.peaks is not None:
         parts["calibration"]["peaks"] = torch.tensor(calibration.peaks)
     if "embedding" not in contents.model.reads:  # OC-CNN has a trained tail of its own
@@ -87,7 +92,13 @@ def load(path: Path, device: torch.device, precision: hardware.Precision) -> Con
 def _from_format_1(description: Description, parts: Parts) -> tuple[Description, Parts]:
     """Migrate to format 2. What format 1 did not record stays unknown."""
     precision = "bfloat16" if description["low_precision"] else "float32"
-    description = description | {"set_threshold": None, "provenance": {"precision": precision}}
+    description = description | {
+        "backbone": description["backbone"] | {"view": None},
+        "reduced_jpeg": True,
+        "set_threshold": None,
+        "from_copies": False,
+        "provenance": {"precision": precision},
+    }
     if heat_range := description["heat_range"]:
         # It kept two quantiles of the peaks. These are the ends of a line through both.
         median, high = heat_range[0] / 0.8, heat_range[1] / 1.5
@@ -97,16 +108,18 @@ def _from_format_1(description: Description, parts: Parts) -> tuple[Description,
 
 
 def _rebuild(description: Description, parts: Parts) -> Contents:
-    backbone = _rebuild_backbone(Spec(**description["backbone"]), parts["backbone"])
+    backbone = _rebuild_backbone(Spec.from_json(description["backbone"]), parts["backbone"])
     levels = Levels(**{kind: span and tuple(span) for kind, span in description["levels"].items()})
+    region = parts["region"]["mask"].numpy() if "region" in parts else None
     calibration = Calibration(
         asked_rate=description["false_alarm_rate"],
         set_threshold=description["set_threshold"],
+        from_copies=description["from_copies"],
         **{name: tensor.numpy() for name, tensor in parts["calibration"].items()},
     )
     return Contents(
         description["method"],
-        Extractor(backbone, levels),
+        Extractor(backbone, levels, region, description["reduced_jpeg"]),
         models.rebuild(description["model"], parts["model"]),
         calibration,
         Provenance(**description["provenance"]),

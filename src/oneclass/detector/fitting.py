@@ -1,173 +1,198 @@
-"""From training images to a model, with honest scores for normal images where they are needed."""
+"""Fit a model on good images: alone for an experiment, or with a threshold for a detector."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from oneclass import config
-from oneclass.detector import calibration
+from oneclass.detector import calibration, shapes, splits, standardising, strays
 from oneclass.detector.calibration import Calibration
 from oneclass.detector.provenance import Provenance
+from oneclass.detector.strays import SetAside
+from oneclass.detector.training_set import TrainingSet, nudged
 from oneclass.errors import OneClassError, UnreadableImage
-from oneclass.features import Extractor, Features
+from oneclass.features import Extractor
 from oneclass.features.cache import FeatureCache
 from oneclass.images import decoding
 from oneclass.images.sources import Source
-from oneclass.methods import inference
+from oneclass.methods import inference, products
 from oneclass.methods.base import Method
-from oneclass.methods.context import TrainerSettings, Training
+from oneclass.methods.context import Training
 from oneclass.models import Joined, Model
 from oneclass.models.base import Details
-from oneclass.runtime import hardware, progress
+from oneclass.models.products import PerProduct
 
-MIN_IMAGES = 5
-_MAX_HELD_OUT = 1000
-_ENOUGH_FOR_A_SIZE = 15  # images whose median size counts as typical
+Classes = Mapping[str, Sequence[Source]]
+
 _ENOUGH_FOR_A_SCALE = 200  # held-out images, where no threshold needs them all
+_MOST_ROUNDS = 3  # of fitting, each without the strays that the last one found
+
+
+@dataclass(frozen=True)
+class Examples:
+    """All that a user gives a detector to learn from."""
+
+    classes: Classes
+    accepted: Sequence[Source] = ()
+    defects: Sequence[Source] = ()
+    region: np.ndarray | None = None
+
+    @property
+    def good(self) -> list[Source]:
+        return [source for images in self.classes.values() for source in images]
 
 
 @dataclass
 class Fitted:
+    """A model, and how its features are made."""
+
     model: Model
     extractor: Extractor
     images: int
     unreadable: list[UnreadableImage]
-    # The rest only where a threshold was asked for.
-    calibration: Calibration | None = None
-    provenance: Provenance | None = None
-    ranking: Sequence[tuple[str, float]] = ()  # training images, the least typical first
 
 
-def fit(
-    method: Method,
-    classes: Mapping[str, Sequence[Source]],
-    training: Training,
-    cache: FeatureCache,
-    false_alarm_rate: float | None,
-) -> Fitted:
-    sources = [source for images in classes.values() for source in images]
-    method.check_size(len(sources))
-    extractor = Extractor.suited_to(sources, training.backbone)
-    thumbnails = ["thumbnail"] if false_alarm_rate else []
-    found = cache.get(extractor, sources, [*method.reads, *thumbnails])
-    labels = np.repeat(np.arange(len(classes)), [len(images) for images in classes.values()])
-    train = replace(found.features, arrays=found.features.arrays | {"label": labels})
-    if false_alarm_rate and len(train):
-        train = train.subset(calibration.distinct(train["thumbnail"]))
-    # Copies stay on one side of every split, and count once.
-    groups = np.arange(len(train))
-    if false_alarm_rate and len(train):
-        groups = calibration.copy_groups(train["thumbnail"])
-    holds_out = bool(false_alarm_rate) or method.standardises
-    _require(MIN_IMAGES if false_alarm_rate else 2, len(set(groups)), len(sources), found.errors)
+@dataclass
+class Calibrated(Fitted):
+    """A model with a threshold, and what fitting found among the training images."""
 
-    fitted = Fitted(Model(), extractor, len(train), found.errors)
-    if not holds_out:
-        fitted.model = method.fitted(train, training)
-        return fitted
-    split = _cross_fit if method.closed_form else _hold_out
-    model, held, details = split(method, train, groups, training, false_alarm_rate)
-    fitted.model = model
-    once = torch.from_numpy(groups[held] == held)
-    if isinstance(model, Joined) and method.standardises:
-        model.standardise_on({name: values[once] for name, values in details.items()})
-        details |= model.join(details)
-    if false_alarm_rate:
-        if not details["score"].isfinite().all():
-            raise OneClassError("Some training images scored NaN. Lower method.lr.")
-        scores = details["score"][once].sort().values.numpy()
-        peaks = (
-            details["heatmap"].flatten(1).amax(1)[once].numpy() if "heatmap" in details else None
-        )
-        fitted.calibration = Calibration(scores, false_alarm_rate, peaks)
-        readable = [sources[row] for row in found.features.rows]
-        fitted.provenance = _provenance(fitted, readable, list(classes))
-        fitted.ranking = _ranking(model, train, held, details, sources)
-    return fitted
+    calibration: Calibration
+    provenance: Provenance
+    ranking: Sequence[tuple[str, float]]  # of the good images in the model, the least typical first
+    set_aside: Sequence[SetAside]
+    remarks: Sequence[str]  # for the user
 
 
-def fit_calibrated(composed: config.Config, classes: Mapping[str, Sequence[Source]]) -> Fitted:
-    """Fit a detector's parts from a config alone."""
-    options = config.Options.of(composed)
-    settings = config.call(TrainerSettings, composed["trainer"], "trainer.")
-    method: Method = config.build(composed["method"], "method")
-    given = sum(map(len, classes.values()))
-    _require(MIN_IMAGES, given, given, [])
-    method.check_size(given)
-    if remark := method.remark(len(classes)):
-        progress.say(remark)
-    backbone = method.backbone_from(composed).placed(settings.device, options.precision)
-    cache = FeatureCache(options.cache_dir, options.cache_max_gb)
-    training = Training(settings, backbone, options.seed)
-    with hardware.repeatable():
-        fitted = fit(method, classes, training, cache, options.false_alarm_rate)
-    cache.trim()
-    return fitted
+def fit_model(method: Method, classes: Classes, training: Training, cache: FeatureCache) -> Fitted:
+    """Fit on all the images as they are, as a method's paper would."""
+    extractor = _extractor(method, Examples(classes), training)
+    train = TrainingSet.read(classes, extractor, cache, method.reads)
+    _require(2, train)
+    model: Model
+    if method.standardises:
+        train = train.with_products() if "embedding" in method.reads else train
+        held = splits.hold_out(method, train.features, training, 2, _ENOUGH_FOR_A_SCALE)
+        model = held.model
+        assert isinstance(model, Joined | PerProduct)
+        model.standardise_on(held.measured)
+    else:
+        model = method.fitted(train.features, training)
+    return Fitted(model, extractor, len(train.features), train.unreadable)
 
 
-def _require(needed: int, distinct: int, given: int, errors: list[UnreadableImage]) -> None:
-    if distinct < needed:
-        example = f" Unreadable, for one: {errors[0]}." if errors else ""
-        raise OneClassError(
-            f"Fitting needs at least {needed} different, readable images, and found {distinct} "
-            f"among {given}. Add more.{example}"
-        )
+def fit_calibrated(
+    method: Method, examples: Examples, training: Training, cache: FeatureCache, rate: float
+) -> Calibrated:
+    """Fit a model and its threshold, without the images that don't belong among the good ones."""
+    extractor = _extractor(method, examples, training)
+    outputs = {*method.reads, "thumbnail", "embedding"}
+    train = TrainingSet.read(examples.classes, extractor, cache, outputs, examples.accepted)
+    train = train.with_copies_grouped()
+    _require(1 if method.closed_form else products.FEWEST, train)
+    unreadable, real = train.unreadable, train
+    if train.different < products.FEWEST:
+        train = _with_nudged_copies(train, extractor, cache, outputs)
 
-
-def _shuffled(groups: np.ndarray, seed: int) -> np.ndarray:
-    return np.random.default_rng(seed).permutation(np.unique(groups))
-
-
-def _cross_fit(
-    method: Method, train: Features, groups: np.ndarray, training: Training, rate: float | None
-) -> tuple[Model, np.ndarray, Details]:
-    """Each image is scored by a model that did not see it, and the last model sees them all."""
-    order = _shuffled(groups, training.seed)
-    rows, scored = [], []
-    # A model that lacks a fifth of few images is noticeably worse, which would raise the threshold.
-    folds = min(10, len(order)) if len(order) < 100 else 5
-    for fold in np.array_split(order, folds):
-        held = np.isin(groups, fold)
-        model = method.fitted(train.subset(~held), training)
-        rows.append(np.flatnonzero(held))
-        scored.append(inference.evaluate(model, train.subset(rows[-1]), "Calibrating"))
-        if not rate and sum(map(len, rows)) >= _ENOUGH_FOR_A_SCALE:
+    rare = products.too_rare(train.features) & ~train["accepted"]
+    set_aside = [SetAside(image.name, strays.RARE) for image in train.subset(rare).images]
+    train = train.subset(~rare)
+    for rounds_left in reversed(range(_MOST_ROUNDS)):
+        train = train.with_products()
+        model, details, scores = _fit_and_score(method, train, training, rate)
+        odd = strays.far_out(scores, details["score"].numpy(), isinstance(model, PerProduct))
+        odd &= ~train["accepted"]
+        if not (odd.any() and rounds_left):
             break
-    return method.fitted(train, training), np.concatenate(rows), inference.concatenate(scored)
+        set_aside += [SetAside(image.name, strays.ODD) for image in train.subset(odd).images]
+        train = train.subset(~odd)
+
+    peaks = details["heatmap"].flatten(1).amax(1).numpy() if "heatmap" in details else None
+    threshold = Calibration(
+        details["score"].sort().values.numpy(), rate, peaks, from_copies=real.different == 1
+    )
+    originals = set(real.subset(~real["accepted"]).images)
+    kept = [(i, float(s)) for i, s in zip(train.images, scores, strict=True) if i in originals]
+    ranking = [(image.name, score) for image, score in sorted(kept, key=lambda pair: -pair[1])]
+    provenance = _provenance(method, examples, extractor, [image for image, _ in kept])
+    remarks = strays.remarks(set_aside, len(kept))
+    if (copies := len(examples.good) - len(unreadable) - len(set_aside) - train.different) > 0:
+        remarks.append(f"{copies} image(s) are copies of others, or accepted, and don't count.")
+    found = threshold, provenance, ranking, set_aside, remarks
+    return Calibrated(model, extractor, len(kept), unreadable, *found)
 
 
-def _hold_out(
-    method: Method, train: Features, groups: np.ndarray, training: Training, rate: float | None
-) -> tuple[Model, np.ndarray, Details]:
-    """A fifth of the images, or as many as the rate needs, but never more than half."""
-    order = _shuffled(groups, training.seed)
-    needed = calibration.images_needed(rate) if rate else 2
-    count = min(max(min(len(order) // 5, _MAX_HELD_OUT), needed), len(order) // 2)
-    held = np.isin(groups, order[:count])
-    model = method.fitted(train.subset(~held), training)
-    return model, np.flatnonzero(held), inference.evaluate(model, train.subset(held), "Calibrating")
+def _extractor(method: Method, examples: Examples, training: Training) -> Extractor:
+    good = examples.good
+    method.check_size(len(good) + len(examples.accepted))
+    extractor = Extractor.suited_to(good, training.backbone, method.view_detail, examples.region)
+    training.backbone = extractor.backbone  # a method may ask for its view
+    return extractor
 
 
-def _provenance(fitted: Fitted, readable: Sequence[Source], classes: list[str]) -> Provenance:
-    sample = readable[:: len(readable) // _ENOUGH_FOR_A_SIZE + 1]
-    sizes = sorted(decoding.survey(sample).sizes, key=lambda size: size[0] * size[1])
+def _provenance(
+    method: Method, examples: Examples, extractor: Extractor, kept: Sequence[Source]
+) -> Provenance:
+    _, channels, sizes = decoding.survey(kept)
+    size = decoding.typical(sizes)
+    others = decoding.survey(examples.accepted).sizes
     return Provenance.now(
-        readable,
-        precision="bfloat16" if fitted.extractor.backbone.low_precision else "float32",
-        images=fitted.images,
-        image_size=list(sizes[len(sizes) // 2]),
-        detail="normal",
-        classes=classes if any(classes) else [],
+        [*examples.good, *examples.accepted, *examples.defects],
+        precision="bfloat16" if extractor.backbone.low_precision else "float32",
+        images=len(kept),
+        accepted=len(others),
+        defects=len(examples.defects),
+        image_size=list(size),
+        one_shape=all(shapes.alike(own, size) for own in {*sizes, *others}),
+        grey=channels == 1,
+        detail=method.view_detail or "normal",
+        region=examples.region is not None,
+        classes=list(examples.classes) if any(examples.classes) else [],
     )
 
 
-def _ranking(
-    model: Model, train: Features, held: np.ndarray, held_out: Details, sources: Sequence[Source]
-) -> list[tuple[str, float]]:
-    scores = np.empty(len(train))
-    scores[held] = held_out["score"].numpy()
-    if len(rest := np.setdiff1d(np.arange(len(train)), held)):
-        scores[rest] = inference.evaluate(model, train.subset(rest), "Checking")["score"].numpy()
-    return [(sources[train.rows[i]].name, float(scores[i])) for i in np.argsort(-scores)]
+def _require(needed: int, train: TrainingSet) -> None:
+    if train.different < needed:
+        example = f" Unreadable, for one: {train.unreadable[0]}." if train.unreadable else ""
+        raise OneClassError(
+            f"This method needs at least {needed} different, readable good image(s) that are not "
+            f"accepted, and found {train.different} among {len(train.sources)}. Add more.{example}"
+        )
+
+
+def _with_nudged_copies(
+    train: TrainingSet, extractor: Extractor, cache: FeatureCache, outputs: set[str]
+) -> TrainingSet:
+    """Add turned and shifted copies of few images, so that a model can be fitted without each.
+
+    They stay with their original. Those of a single image are all there is to hold out.
+    """
+    ordinary = np.flatnonzero(~train["accepted"])
+    originals = ordinary[np.unique(train["group"][ordinary], return_index=True)[1]]
+    copies = [nudged(train.images[index], extractor) for index in originals]
+    sources = [*train.images, *(copy for own in copies for copy in own)]
+    origin = np.r_[np.arange(len(train.images)), np.repeat(originals, len(copies[0]))]
+    columns = {name: train[name][origin] for name in ("label", "accepted", "group")}
+    if len(originals) == 1:
+        columns["group"][len(train.images) :] = len(origin) + np.arange(len(copies[0]))
+    return TrainingSet.read({"": sources}, extractor, cache, outputs).with_columns(**columns)
+
+
+def _fit_and_score(
+    method: Method, train: TrainingSet, training: Training, rate: float
+) -> tuple[Model, Details, np.ndarray]:
+    """Return the model, the details of one held-out image per group, and every image's score."""
+    held = splits.hold_out(method, train.features, training, calibration.images_needed(rate))
+    model, details = standardising.per_product(held.model, train), held.measured
+    once = np.zeros(len(held.rows), bool)
+    once[np.unique(train["group"][held.rows], return_index=True)[1]] = True
+    if isinstance(model, PerProduct) or (isinstance(model, Joined) and method.standardises):
+        details = standardising.standardise(model, held, once)
+    elif isinstance(model, Joined):
+        details |= model.join(details)
+    if not details["score"].isfinite().all():
+        raise OneClassError("Some training images scored NaN. Lower method.lr.")
+    scores = np.empty(len(train.features))
+    scores[held.rows] = details["score"].numpy()
+    if len(rest := np.setdiff1d(np.arange(len(scores)), held.rows)):
+        scores[rest] = inference.evaluate(model, train.features.subset(rest), "Checking")["score"]
+    return model, {name: values[once] for name, values in details.items()}, scores

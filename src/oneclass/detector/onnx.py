@@ -12,6 +12,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
+from oneclass.detector.pipeline import Pipeline
 from oneclass.errors import OneClassError, first_line
 from oneclass.features import Extractor
 from oneclass.models import Model
@@ -36,18 +37,18 @@ class Exportable(Protocol):
 
 
 class _Graph(nn.Module):
-    """The very modules that score in Python."""
+    """The pipeline that scores in Python, with the verdict as a further output."""
 
     def __init__(self, detector: Exportable) -> None:
         super().__init__()
-        self.backbone = detector.extractor.backbone.placed(torch.device("cpu"), "float32")
-        self.model = copy.deepcopy(detector.model).cpu()
+        backbone = detector.extractor.backbone.placed(torch.device("cpu"), "float32")
+        model = copy.deepcopy(detector.model).cpu()
+        self.pipeline = Pipeline(backbone, model, detector.extractor.region)
         self.threshold = detector.threshold
         self.outputs = ["score", "anomalous", *(["heatmap"] if detector.heat_range else [])]
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        features = self.backbone(image, self.model.reads)
-        details = self.model.details(*(features[name] for name in self.model.reads))
+        details = self.pipeline(image)
         details["anomalous"] = ~(details["score"] <= self.threshold)  # so that NaN doesn't pass
         return tuple(details[name] for name in self.outputs)
 
@@ -63,7 +64,7 @@ def export(detector: Exportable, path: Path) -> None:
             "Export needs an extra. Install it: pip install onnx onnxscript onnxruntime"
         )
     graph, spec = _Graph(detector).eval(), detector.extractor.backbone.spec
-    example = torch.zeros(2, spec.channels or 3, spec.image_size, spec.image_size)
+    example = torch.zeros(2, spec.channels or 3, *spec.input_size)
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     try:

@@ -18,7 +18,11 @@ class Provenance:
     fitted: str | None = None  # ISO 8601, in UTC
     version: str | None = None
     images: int | None = None
+    accepted: int = 0
+    defects: int = 0
     image_size: list[int] | None = None  # a typical training image's width and height
+    one_shape: bool = False  # whether all had about that aspect ratio
+    grey: bool = False
     detail: str | None = None
     region: bool = False
     classes: list[str] | None = None  # a model's `label` is an index into these

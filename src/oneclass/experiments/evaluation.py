@@ -38,6 +38,7 @@ def assess(
     model = fitted.model
     details = _score_each_once(model, test.features)
     predicted = details.pop("label", None)
+    details.pop("reason", None)
     scores = {"score": details["score"]} | {k: v for k, v in details.items() if v.ndim == 1}
     figures = metrics.summarise(scores["score"], labels)
     figures |= {f"auroc_{k}": metrics.auroc(v, labels) for k, v in scores.items() if k != "score"}

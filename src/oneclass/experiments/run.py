@@ -145,6 +145,12 @@ class _Experiment:
             progress.say(f"{label}: AUROC {result.metrics['auroc']:.4f}")
         return result
 
+    def _fit(self, task: Task, training: Training) -> fitting.Fitted:
+        if not self.options.save_detectors:
+            return fitting.fit_model(self.method, task.train, training, self.cache)
+        examples, rate = fitting.Examples(task.train), self.options.false_alarm_rate
+        return fitting.fit_calibrated(self.method, examples, training, self.cache, rate)
+
     def _fit_and_test(self, task: Task, fingerprint: str, label: str) -> TargetResult:
         training = Training(
             self.trainer,
@@ -154,13 +160,12 @@ class _Experiment:
             report_loss=partial(self.tracker.loss, task.target),
             description=label,
         )
-        rate = self.options.false_alarm_rate if self.options.save_detectors else None
         start, before = time.perf_counter(), self.cache.seconds
-        fitted = fitting.fit(self.method, task.train, training, self.cache, rate)
+        fitted = self._fit(task, training)
         fit_seconds = time.perf_counter() - start - (self.cache.seconds - before)
-        if rate and self.is_main_process:
+        if isinstance(fitted, fitting.Calibrated) and self.is_main_process:
             Detector.of(fitted, self.about["method"]).save(self.folder.detector(task.target))
-        test = self.cache.get(fitted.extractor, [*task.normal, *task.anomalous], self.method.reads)
+        test = self.cache.get(fitted.extractor, [*task.normal, *task.anomalous], fitted.model.reads)
         start = time.perf_counter()
         result = evaluation.assess(task, fitted, test, self.data.masks, fingerprint)
         result.counts |= training.tally

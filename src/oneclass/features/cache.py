@@ -1,16 +1,17 @@
 """Backbone outputs, computed once per image and kept on disk for every run and process.
 
-An entry is `features/<backbone>/<abc>/<image>`: a CRC-32, then safetensors with one tensor per
-output. `<backbone>` hashes the weights, preprocessing and precision; `<image>` hashes the content.
+An entry is `features/<extractor>/<abc>/<image>.<output>`: a CRC-32, then one tensor as safetensors.
+`<extractor>` hashes the weights, preprocessing and precision; `<image>` hashes the content.
 """
 
 import os
+import tempfile
 import time
 import zlib
 from collections import deque
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -25,9 +26,9 @@ from oneclass.images.sources import FileImage, Source
 from oneclass.runtime import environment, files, progress
 
 # Raise this when decoding or a backbone's outputs change, so that no older entry is read.
-_EDITION = 3
-# These cost next to nothing beside the trunk, so whichever method comes first stores them all.
-_ALWAYS = ("trunk", "embedding", "thumbnail")
+_EDITION = 4
+# These come with any pass of the network, so whichever method is first stores them for the rest.
+_BY_THE_WAY = ("trunk", "embedding")
 
 
 @dataclass
@@ -48,7 +49,7 @@ class FeatureCache:
     ) -> Extracted:
         """The outputs, in a copy of the caller's own that eviction can't take away."""
         start = time.perf_counter()
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self._ensure_writable()
         if extractor.backbone.network is None and not isinstance(sources[0], FileImage):
             # Resizing an array is quicker than reading an entry.
             rows = (pair for pair in enumerate(extractor.features(sources, outputs)))
@@ -57,7 +58,11 @@ class FeatureCache:
         stores = {name: DiskArray(self.folder, len(sources)) for name in outputs}
         readable, errors = np.zeros(len(sources), bool), {}
         # `rows` holds locks, which must not outlive a failed write.
-        with closing(rows), progress.bar("Features", len(sources)) as bar:
+        with (
+            closing(rows),
+            files.writing_to(self.folder),
+            progress.bar("Features", len(sources)) as bar,
+        ):
             for index, row in rows:
                 if isinstance(row, UnreadableImage):
                     errors[index] = row
@@ -71,15 +76,26 @@ class FeatureCache:
         features = Features(arrays, np.flatnonzero(readable))
         return Extracted(features, [errors[index] for index in sorted(errors)])
 
+    def _ensure_writable(self) -> None:
+        """Move to a temporary folder if the cache can't be written, as in a read-only container."""
+        try:
+            (self.folder / "locks").mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.folder / "locks").close()
+        except OSError as error:
+            progress.say(
+                f"The cache {self.folder} can't be written ({error.strerror}), so features are not "
+                "kept. Set ONECLASS_CACHE_DIR to a writable folder to keep them."
+            )
+            self._stand_in = tempfile.TemporaryDirectory(prefix="oneclass-")
+            self.folder = Path(self._stand_in.name)
+
     def _rows(
         self, extractor: Extractor, sources: Sequence[Source], outputs: Collection[str]
     ) -> Generator[tuple[int, Row | UnreadableImage], None, None]:
         """Read what is there and compute the rest, leaving to other processes what they hold."""
-        backbone = extractor.backbone
-        key = _EDITION, backbone.digest, backbone.low_precision, backbone.device.type
-        folder = os.path.join(self.folder, files.fingerprint([key, asdict(extractor.levels)])[:32])
+        folder = os.path.join(self.folder, files.fingerprint([_EDITION, extractor.digest])[:32])
         pending = deque(enumerate(_entry(folder, source) for source in sources))
-        at_once = min(max(4 * backbone.batch_size, 32), 128)
+        at_once = min(max(4 * extractor.backbone.batch_size, 32), 128)
         while pending:
             with ExitStack() as held:
                 claimed = yield from self._read_or_claim(pending, outputs, held, at_once)
@@ -121,13 +137,14 @@ class FeatureCache:
         claimed: dict[int, Path],
         outputs: Collection[str],
     ) -> Iterator[tuple[int, Row | UnreadableImage]]:
-        always = _ALWAYS if extractor.backbone.network else ("pixels", *_ALWAYS)
-        rows = extractor.features([sources[index] for index in claimed], {*outputs, *always})
+        plain = extractor.backbone.network and not extractor.backbone.spec.view
+        wanted = {*outputs, *(_BY_THE_WAY if plain else ())}
+        rows = extractor.features([sources[index] for index in claimed], wanted)
         for (index, path), row in zip(claimed.items(), rows, strict=True):
             source = sources[index]
             # An image edited since it was hashed must not be stored under its old content.
             if not isinstance(row, UnreadableImage) and source.hash_content() == source.digest:
-                self._unchecked_bytes += _write(path, row)
+                self._unchecked_bytes += sum(_write(f"{path}.{n}", row[n]) for n in wanted)
             yield index, row
         if self._unchecked_bytes > self.max_bytes / 10:
             self.trim()
@@ -159,21 +176,25 @@ def _checksum(path: str, payload: bytes) -> bytes:
     return zlib.crc32(payload, zlib.crc32(os.path.basename(path).encode())).to_bytes(4)
 
 
-def _read(path: str, outputs: Collection[str]) -> Row | None:
-    try:
-        with open(path, "rb") as file:
-            checksum, payload = file.read(4), file.read()
-    except OSError:
-        return None
-    if not payload or checksum != _checksum(path, payload):
-        return None
-    with suppress(OSError):  # another user's entry can be read but not touched
-        os.utime(path)
-    row = safetensors.numpy.load(payload)
-    return row if all(name in row for name in outputs) else None
+def _read(stem: str, outputs: Collection[str]) -> Row | None:
+    """Read an image's outputs, unless one is missing or damaged."""
+    row = {}
+    for name in outputs:
+        path = f"{stem}.{name}"
+        try:
+            with open(path, "rb") as file:
+                checksum, payload = file.read(4), file.read()
+        except OSError:
+            return None
+        if not payload or checksum != _checksum(path, payload):
+            return None
+        with suppress(OSError):  # another user's entry can be read but not touched
+            os.utime(path)
+        row[name] = safetensors.numpy.load(payload)["output"]
+    return row
 
 
-def _write(path: Path, row: Row) -> int:
-    payload = safetensors.numpy.save(row)
-    with files.atomic(path, durable=False) as scratch:  # the checksum catches a lost write
-        return scratch.write_bytes(_checksum(str(path), payload) + payload)
+def _write(path: str, output: np.ndarray) -> int:
+    payload = safetensors.numpy.save({"output": output})
+    with files.atomic(Path(path), durable=False) as scratch:  # the checksum catches a lost write
+        return scratch.write_bytes(_checksum(path, payload) + payload)

@@ -1,23 +1,26 @@
 """A backbone's outputs for a list of images."""
 
+import hashlib
 import itertools
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from oneclass.backbones import Backbone
+from oneclass.backbones import Backbone, saliency, view
 from oneclass.errors import UnreadableImage
 from oneclass.features.disk_array import DiskArray
 from oneclass.images import decoding
 from oneclass.images.levels import Levels
 from oneclass.images.sources import ArrayImage, Source
-from oneclass.runtime import hardware
+from oneclass.runtime import files, hardware
+
+_ENOUGH_FOR_A_VIEW = 16  # images
 
 T = TypeVar("T")
 Row = dict[str, np.ndarray]  # one image's outputs by name
@@ -44,6 +47,15 @@ class Features:
     def subset(self, which: np.ndarray | slice) -> "Features":
         return replace(self, rows=self.rows[which])
 
+    def with_columns(self, **columns: np.ndarray) -> "Features":
+        """Add arrays that have a value for each of these images."""
+        whole = {
+            name: np.zeros(self.rows.max(initial=0) + 1, x.dtype) for name, x in columns.items()
+        }
+        for name, values in columns.items():
+            whole[name][self.rows] = values
+        return replace(self, arrays=self.arrays | whole)
+
     def shape(self, name: str) -> tuple[int, ...]:
         return self.arrays[name].shape[1:]
 
@@ -68,20 +80,57 @@ class Extractor:
 
     backbone: Backbone
     levels: Levels
+    region: np.ndarray | None = None  # True where an image counts; stretched to each one's size
+    reduced_jpeg: bool = False  # see `decoding.pixels`
 
     @classmethod
-    def suited_to(cls, training: Sequence[Source], backbone: Backbone) -> "Extractor":
-        levels, channels, _ = decoding.survey(training)
-        return cls(backbone.with_channels(channels), levels)
+    def suited_to(
+        cls,
+        training: Sequence[Source],
+        backbone: Backbone,
+        detail: view.Detail | None = None,
+        region: np.ndarray | None = None,
+    ) -> "Extractor":
+        """Take the levels, the channels and, given a `detail`, the view from these images."""
+        levels, channels, sizes = decoding.survey(training, region)
+        backbone = backbone.with_spec(channels=backbone.spec.channels or channels)
+        extractor = cls(backbone, levels, region)
+        if not (detail and sizes and backbone.takes_any_shape):
+            return extractor
+        size, image_size = decoding.typical(sizes), backbone.spec.image_size
+        planned = view.plan(detail, image_size, size, busy=1)
+        if backbone.skips_patches:
+            busy = extractor._with_view(view.plan("normal", 224, size, 1))._busy_share(training)
+            planned = view.plan(detail, image_size, size, busy)
+        return extractor._with_view(planned)
+
+    def _with_view(self, planned: view.View) -> "Extractor":
+        return replace(self, backbone=self.backbone.with_spec(view=planned))
+
+    def _busy_share(self, training: Sequence[Source]) -> float:
+        """Measure how much of a rather full image is not empty."""
+        sample = training[:: -(-len(training) // _ENOUGH_FOR_A_VIEW)]
+        rows = self.rows(sample, lambda x: {"busy": saliency.busy_shares(x, view.PATCH)})
+        shares = [row["busy"] for _, row in rows if not isinstance(row, UnreadableImage)]
+        return float(np.quantile(shares, 0.75)) if shares else 1
+
+    @property
+    def digest(self) -> str:
+        """A hash of all that decides an image's features."""
+        backbone, region = self.backbone, self.region
+        mask = None if region is None else [region.shape, hashlib.sha256(region.data).hexdigest()]
+        arithmetic = backbone.low_precision, backbone.device.type
+        return files.fingerprint(
+            [backbone.digest, arithmetic, asdict(self.levels), mask, self.reduced_jpeg]
+        )
 
     def pixels(self, source: Source) -> Pixels:
+        """Decode one image into the backbone's input, or return why that failed."""
         spec = self.backbone.spec
         assert spec.channels is not None
+        look = spec.input_size, spec.channels, spec.interpolation
         try:
-            size = spec.image_size, spec.image_size
-            return decoding.pixels(
-                source, self.levels, size, spec.channels, spec.interpolation, reduced_jpeg=True
-            )
+            return decoding.pixels(source, self.levels, *look, self.reduced_jpeg, self.region)
         except UnreadableImage as error:
             return error
 

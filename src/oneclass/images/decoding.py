@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageStat
 
 from oneclass.errors import UnreadableImage, first_line
 from oneclass.images import formats
@@ -47,43 +47,45 @@ def pixels(
     channels: int,
     interpolation: str,
     reduced_jpeg: bool = False,
-    *,
-    pad: bool = False,
+    region: np.ndarray | None = None,
 ) -> Decoded:
     """Decode the whole picture, never cropped, and resize it to `size` (height, width).
 
     `reduced_jpeg` lets a large JPEG be decoded at a fraction of its size: quicker, but the file
-    then gives other bytes than its pixels do. `pad` keeps the aspect ratio, and fills the rest at
-    the right and bottom with the picture's mean colour.
+    then gives other bytes than its pixels do. What lies outside a `region` is painted over.
     """
     height, width = size
     array = np.atleast_3d(source.array) if isinstance(source, ArrayImage) else None
-    if array is not None and array.dtype == np.uint8 and array.shape == (*size, channels):
+    ready = array is not None and array.dtype == np.uint8 and array.shape == (*size, channels)
+    if array is not None and ready and region is None:
         return Decoded(array, (width, height))  # as all of MNIST is
 
     def resize(opened: Opened) -> tuple[Image.Image, Size]:
         reduced = (2 * width, 2 * height) if reduced_jpeg else None
         image, original = _picture(opened, source, levels, reduced)
-        filled = fitted_into(original, (width, height)) if pad else (width, height)
+        image = image if region is None else _only_inside(image, region)
         resampling = Image.Resampling[interpolation.upper()]
-        return image.resize(filled, resampling, reducing_gap=None if reduced_jpeg else 3), original
+        gap = None if reduced_jpeg else 3
+        return image.resize((width, height), resampling, reducing_gap=gap), original
 
     image, original = read(source, resize)
     array = np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
-    if image.size != (width, height):
-        canvas = np.full((*size, channels), array.mean((0, 1)).round(), np.uint8)
-        canvas[: image.height, : image.width] = array
-        array = canvas
     return Decoded(array, original)
 
 
-def fitted_into(original: Size, frame: Size) -> Size:
-    """Return the largest size of the original's aspect ratio that fits into the frame."""
-    scale = min(frame[0] / original[0], frame[1] / original[1])
-    return max(round(original[0] * scale), 1), max(round(original[1] * scale), 1)
+def _stretched(region: np.ndarray, size: Size) -> Image.Image:
+    return Image.fromarray(region).resize(size, Image.Resampling.NEAREST)
 
 
-def survey(sources: Sequence[Source]) -> Survey:
+def _only_inside(image: Image.Image, region: np.ndarray) -> Image.Image:
+    """Paint the outside in the inside's mean colour, before resizing could blend the two."""
+    mask = _stretched(region, image.size)
+    painted = Image.new(image.mode, image.size, tuple(map(round, ImageStat.Stat(image, mask).mean)))
+    painted.paste(image, mask=mask)
+    return painted
+
+
+def survey(sources: Sequence[Source], region: np.ndarray | None = None) -> Survey:
     """Find the levels and the number of channels that suit these images, and their sizes.
 
     Of an 8-bit file only the header is read.
@@ -93,12 +95,21 @@ def survey(sources: Sequence[Source]) -> Survey:
     found: dict[object, _Outline] = {}
     for kind, source in dict(zip(kinds, sources, strict=True)).items():
         with suppress(UnreadableImage):  # reported when its features are computed
-            found[kind] = read(source, partial(_outline, source))
+            found[kind] = read(source, partial(_outline, source, region))
     return Survey(
         Levels.of(outline.extent for outline in found.values() if outline.extent),
         1 if all(outline.grey for outline in found.values()) else 3,
         [found[kind].size for kind in kinds if kind in found],
     )
+
+
+def typical(sizes: Sequence[Size]) -> Size:
+    """Return a size of the median area and the median aspect ratio."""
+    widths, heights = np.array(sizes, float).T
+    area, aspect = (
+        np.quantile(x, 0.5, method="lower") for x in (widths * heights, widths / heights)
+    )
+    return max(round((area * aspect) ** 0.5), 1), max(round((area / aspect) ** 0.5), 1)
 
 
 class _Outline(NamedTuple):
@@ -107,13 +118,20 @@ class _Outline(NamedTuple):
     extent: Extent | None  # of a deep image
 
 
-def _outline(source: Source, opened: Opened) -> _Outline:
+def _outline(source: Source, region: np.ndarray | None, opened: Opened) -> _Outline:
     size = _upright_size(opened)
     if isinstance(source, FileImage) and source.box:
         left, top, right, bottom = _within(source.box, size)
         size = right - left, bottom - top
     if isinstance(opened, Deep):
-        return _Outline(size, opened.values.ndim == 2, Extent.of(opened.values))
+        values = opened.values
+        if region is not None:
+            # Turns by a quarter undo each other, and every other one undoes itself.
+            undo = {6: 8, 8: 6}.get(opened.orientation, opened.orientation)
+            mask = formats.upright(_stretched(region, size), undo)
+            inside, values = np.asarray(mask), values.copy()
+            values[~inside] = np.median(values[inside], axis=0)
+        return _Outline(size, values.ndim == 2, Extent.of(values))
     return _Outline(size, opened.mode in ("1", "L", "LA"), None)
 
 

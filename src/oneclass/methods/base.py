@@ -10,6 +10,7 @@ from pydantic import Field
 
 from oneclass import config
 from oneclass.backbones import Backbone
+from oneclass.backbones.view import Detail
 from oneclass.features import Features
 from oneclass.methods.context import Training
 from oneclass.models import Model
@@ -34,6 +35,11 @@ class Method:
     def standardises(self) -> bool:
         """Whether its model joins scores on a scale taken from held-out images."""
         return False
+
+    @property
+    def view_detail(self) -> Detail | None:
+        """How closely the backbone looks, if the view is planned from the images and no square."""
+        return None
 
     def own_backbone(self) -> Backbone | None:
         """What takes the place of the configured backbone, if it learns from pixels."""

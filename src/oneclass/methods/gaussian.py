@@ -16,6 +16,7 @@ from oneclass.features import Features
 from oneclass.methods.base import ClosedFormMethod
 from oneclass.models import Model
 from oneclass.models.shallow import Gaussians
+from oneclass.runtime.kernels import linear
 
 
 def principal_axes(train: Features, unit_length: bool) -> tuple[Tensor, Tensor, Tensor]:
@@ -36,6 +37,12 @@ def principal_axes(train: Features, unit_length: bool) -> tuple[Tensor, Tensor, 
     kept = values > max(1e-10 * float(values[-1]), 1e-14 * float(mean.square().sum()))
     values, vectors = values[kept].flip(0), vectors.T[kept].flip(0)
     return mean, values, F.normalize(vectors @ centred, dim=1, eps=1e-300) if wide else vectors
+
+
+def main_axes(x: Tensor, count: int) -> Tensor:
+    """Find the directions in which the rows of `x` vary most, as (count, dim)."""
+    centred = (x - x.mean(0)).T.contiguous()
+    return torch.linalg.eigh(linear(centred, centred))[1][:, -count:].T.contiguous()
 
 
 class Mahalanobis(ClosedFormMethod):

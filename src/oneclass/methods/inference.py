@@ -19,13 +19,24 @@ def inputs_for(model: Model, features: Features) -> list[Tensor]:
     return [features[name].to(device) for name in model.reads]
 
 
-@torch.no_grad()
 def evaluate(model: Model, features: Features, description: str = "Scoring") -> Details:
-    """Compute every image's details, except reconstructions, which would fill the memory."""
+    """Compute every image's details, but for its reconstruction, which would fill the memory."""
+    return _in_batches(model.details, model, features, description)
+
+
+def measure(model: Model, features: Features, description: str) -> Details:
+    """Compute what a model has yet to standardise, or the details of one that doesn't."""
+    return _in_batches(getattr(model, "measure", model.details), model, features, description)
+
+
+@torch.no_grad()
+def _in_batches(
+    compute: Callable[..., Details], model: Model, features: Features, description: str
+) -> Details:
     batches = []
     with progress.bar(description, len(features)) as bar, hardware.repeatable():
         for batch in features.batches(model.batch_size):
-            details = model.details(*inputs_for(model, batch))
+            details = compute(*inputs_for(model, batch))
             batches.append({k: v.cpu() for k, v in details.items() if k != "reconstruction"})
             bar.update(len(batch))
     return concatenate(batches)

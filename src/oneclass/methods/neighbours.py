@@ -1,17 +1,24 @@
 """Methods that remember normal images or patches."""
 
 import math
+from dataclasses import replace
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor
 
 from oneclass.backbones import Backbone
+from oneclass.backbones.view import Detail
 from oneclass.features import Features
+from oneclass.methods import products
 from oneclass.methods.base import ClosedFormMethod, Share
+from oneclass.methods.layout import fit_layout
+from oneclass.methods.memory import Memory
 from oneclass.models import Model
-from oneclass.models.neighbours import Neighbours, PatchBank, WholeAndPatches
+from oneclass.models.inspector import Inspector
+from oneclass.models.neighbours import Neighbours, PatchBank
 from oneclass.runtime.kernels import linear
 
 _AXES = 64
@@ -65,18 +72,40 @@ def _merged(patches: Tensor, count: int) -> Tensor:
 
 
 class Auto(ClosedFormMethod):
-    """A whole-image score and a patch score from one forward pass."""
+    """Sees scratches, missing or misplaced parts, other kinds of thing, and failed lighting."""
 
+    detail: Detail
     whole: ClosedFormMethod
-    patch: PatchKNN
+    patch: Memory
+    whole_offset: float
 
     @property
     def reads(self) -> tuple[str, ...]:
-        return WholeAndPatches.reads
+        return Inspector.reads
 
     @property
     def standardises(self) -> bool:
         return True
 
+    @property
+    def view_detail(self) -> Detail | None:
+        return self.detail
+
     def solve(self, train: Features, backbone: Backbone) -> Model:
-        return WholeAndPatches(self.whole.solve(train, backbone), self.patch.solve(train, backbone))
+        view, accepted = backbone.spec.view, train["accepted"].numpy()
+        if view and backbone.skips_patches:
+            looks = [[*look.grid, look.patches] for look in view.looks]
+        else:
+            looks = [[*train.shape("overview")[:2], train.shape("close_patches")[0]]]
+        # Repeated, the accepted images' differences from the rest count as usual ones.
+        repeats = np.where(accepted, max(len(train) // (4 * max(accepted.sum(), 1)), 1), 1)
+        return Inspector(
+            products.examples_of(train, train["product"].numpy()),
+            self.whole.solve(replace(train, rows=train.rows.repeat(repeats)), backbone),
+            self.patch.solve(train),
+            fit_layout(train),
+            looks,
+            worst=math.ceil(self.patch.worst_share * looks[-1][2]),
+            offsets=torch.tensor([0, 0, self.whole_offset]),
+            accepted_exposures=train.subset(accepted)["exposure"],
+        )

@@ -1,7 +1,17 @@
 """Plain `nn.Module`s whose forward gives scores. A larger score is more anomalous."""
 
 # Importing a model's module makes its name known to `rebuild`.
-from oneclass.models import autoencoders, capsnet, gan, neighbours, occnn, shallow, tail, tsne_map
+from oneclass.models import (
+    autoencoders,
+    capsnet,
+    gan,
+    inspector,
+    neighbours,
+    occnn,
+    shallow,
+    tail,
+    tsne_map,
+)
 from oneclass.models.base import Joined, Mixture, Model, describe, rebuild
 
 __all__ = [
@@ -12,6 +22,7 @@ __all__ = [
     "capsnet",
     "describe",
     "gan",
+    "inspector",
     "neighbours",
     "occnn",
     "rebuild",

@@ -27,7 +27,7 @@ class Model(nn.Module):
 
     reads: tuple[str, ...] = ("embedding",)
     exportable: ClassVar[bool] = True
-    batch_size: ClassVar[int] = 256  # for scoring
+    batch_size: int = 256  # for scoring
 
     def __init_subclass__(cls) -> None:
         namesakes = _CLASSES.setdefault(cls.__name__, {})

@@ -54,7 +54,7 @@ class PatchBank(Model):
 
 
 class WholeAndPatches(Joined):
-    """Joins "a different kind of thing" and "the same thing with a scratch"."""
+    """Joins a whole-image score and a patch score. Format-1 files hold `auto` as this."""
 
     reads = ("embedding", "patches")
     parts = ("whole", "patch")
@@ -64,11 +64,6 @@ class WholeAndPatches(Joined):
 
     def __init__(self, whole: Model, patch: Model) -> None:
         super().__init__(whole=whole, patch=patch)
-
-    def scale_of(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        # Quartiles, since "good" folders hide defects. For a Gaussian they give its μ and σ.
-        low, median, high = values.quantile(torch.tensor([0.25, 0.5, 0.75]), dim=0)
-        return median, (high - low) / 1.349
 
     def measure(self, *inputs: Tensor) -> Details:
         embedding, patches = inputs

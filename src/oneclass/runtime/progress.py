@@ -17,3 +17,8 @@ def bar(description: str, total: int | None, unit: str = "image", **options: Any
 
 def say(message: str) -> None:
     tqdm.write(message, file=sys.stderr)
+
+
+def printable(name: str) -> str:
+    """Escape the characters that a terminal would act on."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)

@@ -1,0 +1,106 @@
+"""Check the arguments of `Detector.fit`, and build what fitting needs from them."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oneclass import config
+from oneclass.detector import fitting, shapes
+from oneclass.detector.calibration import check_rate
+from oneclass.detector.fitting import Calibrated, Examples
+from oneclass.errors import OneClassError
+from oneclass.features.cache import FeatureCache
+from oneclass.images import decoding
+from oneclass.images.masks import read_mask
+from oneclass.images.sources import Source, as_sources
+from oneclass.methods.base import Method
+from oneclass.methods.context import TrainerSettings, Training
+from oneclass.runtime import hardware, progress
+
+_MASK_LEEWAY = 1.05  # of the aspect ratio: a stretched mask would hide other things than meant
+
+
+def compose(
+    method: str,
+    backbone: str | None,
+    rate: float | None,
+    detail: str | None,
+    settings: Mapping[str, Any],
+) -> config.Config:
+    """Compose the config. `settings` has the last word on `detail`."""
+    settings = dict(settings)
+    if rate is not None:
+        check_rate(rate)
+        settings["false_alarm_rate"] = float(rate)
+    if "detail" in config.compose(method, backbone, {})["method"]:
+        settings = ({"method.detail": detail} if detail else {}) | settings
+    elif detail not in (None, "normal"):
+        raise OneClassError(
+            f"The detail {detail!r} is for the method auto. For {method}, set an image size, "
+            "such as backbone.image_size=448."
+        )
+    return config.compose(method, backbone, settings)
+
+
+def examples(
+    images: Any, labels: Iterable[Any] | None, accept: Any, defects: Any, region: Any
+) -> Examples:
+    """Gather the images of each kind, and read the region's mask."""
+    good = list(as_sources(images))
+    if not good:
+        raise OneClassError("There are no images to fit on.")
+    outline = decoding.survey(good[:: -(-len(good) // 15)])
+    grey = outline.channels == 1
+    accepted, bad = (
+        [] if given is None else list(as_sources(given, name, grey=grey))
+        for name, given in (("accept", accept), ("defects", defects))
+    )
+    mask = None if region is None else _region(region, outline.sizes)
+    return Examples(_by_class(good, labels), accepted, bad, mask)
+
+
+def fit(composed: config.Config, given: Examples) -> Calibrated:
+    """Build the method, backbone and cache that the config names, and fit with them."""
+    options = config.Options.of(composed)
+    settings = config.call(TrainerSettings, composed["trainer"], "trainer.")
+    method: Method = config.build(composed["method"], "method")
+    if remark := method.remark(len(given.classes)):
+        progress.say(remark)
+    backbone = method.backbone_from(composed).placed(settings.device, options.precision)
+    cache = FeatureCache(options.cache_dir, options.cache_max_gb)
+    training = Training(settings, backbone, options.seed)
+    with hardware.repeatable():
+        fitted = fitting.fit_calibrated(method, given, training, cache, options.false_alarm_rate)
+    cache.trim()
+    return fitted
+
+
+def _region(region: Any, sizes: list[decoding.Size]) -> np.ndarray:
+    sources = list(as_sources(region, "region"))
+    if len(sources) != 1:
+        raise OneClassError(f"The region is one mask image, and got {len(sources)}.")
+    mask, name = np.ascontiguousarray(read_mask(sources[0])), sources[0].name
+    if not mask.any():
+        raise OneClassError(f"{name} is black all over. Paint white what is to be inspected.")
+    size = mask.shape[::-1]
+    if sizes and not shapes.alike(size, usual := decoding.typical(sizes), _MASK_LEEWAY):
+        raise OneClassError(f"{name}: {shapes.mismatch(size, usual)}. Paint it on one of those.")
+    return mask
+
+
+def _by_class(sources: list[Source], labels: Iterable[Any] | None) -> dict[str, list[Source]]:
+    names = [""] * len(sources) if labels is None else list(map(_class_name, labels))
+    if len(names) != len(sources):
+        raise OneClassError(f"{len(names)} labels for {len(sources)} images. Give one for each.")
+    classes: dict[str, list[Source]] = {}
+    for name, source in zip(names, sources, strict=True):
+        classes.setdefault(name, []).append(source)
+    return classes
+
+
+def _class_name(label: Any) -> str:
+    """Name a class by its label. A path gives its last part, since a detector stores no paths."""
+    return Path(label).name if isinstance(label, os.PathLike) else str(np.asarray(label))

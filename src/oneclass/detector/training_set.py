@@ -1,0 +1,110 @@
+"""Turn good images into the rows that a method is fitted on."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from PIL import Image
+
+from oneclass.detector.copies import copy_groups
+from oneclass.errors import OneClassError, UnreadableImage
+from oneclass.features import Extractor, Features
+from oneclass.features.cache import FeatureCache
+from oneclass.images.sources import ArrayImage, Source
+from oneclass.methods import products
+
+# Degrees of turn, and shifts right and down in shares of the shorter side.
+_NUDGES = ((4, 0.02, 0), (-4, 0, 0.02), (8, -0.03, -0.01), (-8, 0.01, -0.03), (0, -0.02, 0.03))
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """Features with the columns `label`, `accepted`, `group` (of copies) and `product`."""
+
+    features: Features
+    sources: Sequence[Source]  # by the features' `rows`
+    unreadable: list[UnreadableImage]
+
+    @classmethod
+    def read(
+        cls,
+        classes: Mapping[str, Sequence[Source]],
+        extractor: Extractor,
+        cache: FeatureCache,
+        outputs: Collection[str],
+        accepted: Sequence[Source] = (),
+    ) -> "TrainingSet":
+        """Get the images' features. Each is a group of its own, and all are one product."""
+        sources = [*(source for images in classes.values() for source in images), *accepted]
+        found = cache.get(extractor, sources, outputs)
+        rows, sizes = found.features.rows, [len(images) for images in classes.values()]
+        is_accepted = rows >= sum(sizes)
+        if is_accepted.all():
+            raise OneClassError(f"None of the good images can be read. For one, {found.errors[0]}")
+        labels = np.r_[np.repeat(np.arange(len(sizes)), sizes), np.zeros(len(accepted), int)]
+        features = found.features.with_columns(
+            label=labels[rows], accepted=is_accepted, group=rows, product=np.zeros_like(rows)
+        )
+        return cls(features, sources, found.errors)
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        return self.features[column].numpy()
+
+    @property
+    def images(self) -> list[Source]:
+        return [self.sources[row] for row in self.features.rows]
+
+    @property
+    def different(self) -> int:
+        """The number of images that can calibrate, with copies counted once."""
+        return len(np.unique(self["group"][~self["accepted"]]))
+
+    def subset(self, which: np.ndarray) -> "TrainingSet":
+        return replace(self, features=self.features.subset(which))
+
+    def with_columns(self, **columns: np.ndarray) -> "TrainingSet":
+        return replace(self, features=self.features.with_columns(**columns))
+
+    def with_copies_grouped(self) -> "TrainingSet":
+        """Keep one of identical images, and group near-copies."""
+        thumbnails = self["thumbnail"]
+        _, first, same = np.unique(thumbnails.view(f"V{thumbnails.shape[1]}")[:, 0], True, True)
+        accepted = np.bincount(same, self["accepted"])[same] > 0
+        distinct = self.with_columns(accepted=accepted).subset(np.sort(first))
+        groups, accepted = copy_groups(distinct.features["thumbnail"]), distinct["accepted"]
+        # A good image that is also accepted is accepted, and its copies are with it.
+        return distinct.with_columns(group=groups, accepted=np.isin(groups, groups[accepted]))
+
+    def with_products(self) -> "TrainingSet":
+        """Find the products. Accepted images take the product and class of the most similar."""
+        accepted = self["accepted"]
+        product, label = np.full(len(accepted), -1), self["label"]
+        product[~accepted] = products.find(self.features.subset(~accepted))
+        if accepted.any():
+            router = products.examples_of(self.features, product)
+            product[accepted] = router(self.features.subset(accepted)["embedding"]).argmax(1)
+            label[accepted] = classes_of(product[~accepted], label[~accepted])[product[accepted]]
+        return self.with_columns(product=product, label=label)
+
+
+def classes_of(product: np.ndarray, label: np.ndarray) -> np.ndarray:
+    """Give each product its most frequent class."""
+    return np.array([np.bincount(label[product == p]).argmax() for p in range(product.max() + 1)])
+
+
+def nudged(source: Source, extractor: Extractor) -> list[Source]:
+    """Make slightly turned and shifted copies of an image, which stand in for further good ones."""
+    decoded = extractor.pixels(source)
+    if isinstance(decoded, UnreadableImage):
+        raise decoded
+    height, width, _ = decoded.pixels.shape
+    short, margin = min(height, width), max(min(height, width) // 4, 1)
+    mirrored = np.pad(decoded.pixels, ((margin, margin), (margin, margin), (0, 0)), "symmetric")
+    image, copies = Image.fromarray(mirrored.squeeze()), []
+    for degrees, right, down in _NUDGES:
+        turn = degrees * short / max(height, width)  # a strip's ends would leave the frame
+        moved = image.rotate(
+            turn, Image.Resampling.BICUBIC, translate=(right * short, down * short)
+        )
+        copies.append(np.asarray(moved)[margin:-margin, margin:-margin])
+    return [ArrayImage(source.name, copy) for copy in copies]
