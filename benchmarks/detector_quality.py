@@ -80,7 +80,14 @@ def spoilt(own, other, draws=10):
     rows = []
     for name, figures in found.items():
         stated, alarms, caught, clean = np.array(figures).T
-        shares = stated.mean(), alarms.mean(), alarms.max(), clean.mean(), caught.mean(), caught.min()
+        shares = (
+            stated.mean(),
+            alarms.mean(),
+            alarms.max(),
+            clean.mean(),
+            caught.mean(),
+            caught.min(),
+        )
         rows.append([name, *(f"{share:.1%}" for share in shares)])
     header = ["stated", "false alarms", "worst draw", "caught if clean", "caught", "worst draw"]
     measure.show([own.name, *header], rows)

@@ -8,7 +8,8 @@ whole_offset: -1.0  # in standard deviations; on some parts the whole-image scor
 patch:
   _target_: oneclass.methods.memory.Memory
   sample_size: 50000  # patches drawn from the training images
-  bank_size: 10240  # of those, which are kept
-  worst_share: 0.004  # of the patches looked at, whose mean distance is the patch score
+  bank_size: 16384  # of those, which are kept
+  worst_share: 0.011  # of the patches looked at, whose mean distance is the patch score
+  ridge: 0.5  # of the whitening, in mean eigenvalues
   rarity_power: 2.0  # how strongly the bank prefers rare patches
   tolerance_power: 0.3  # how much more a patch may differ where good images differ too

@@ -45,6 +45,13 @@ def main_axes(x: Tensor, count: int) -> Tensor:
     return torch.linalg.eigh(linear(centred, centred))[1][:, -count:].T.contiguous()
 
 
+def whitening_for(errors: Tensor, ridge: float) -> Tensor:
+    """Make the matrix that whitens such rows, with a ridge in mean eigenvalues."""
+    columns = errors.T.contiguous()
+    values, vectors = torch.linalg.eigh(linear(columns, columns) / len(errors))
+    return (vectors / (values.clamp(min=0) + ridge * values.mean() + 1e-9).sqrt()).T.contiguous()
+
+
 class Mahalanobis(ClosedFormMethod):
     """One Gaussian per normal class on unit-length features, with a ridge on each covariance."""
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from oneclass.features import Features
-from oneclass.methods.gaussian import main_axes
+from oneclass.methods.gaussian import main_axes, whitening_for
 from oneclass.models.layout import Layout
 from oneclass.runtime.kernels import linear
 
@@ -29,6 +29,4 @@ def fit_layout(train: Features) -> Layout:
     # Each image's error if it were left out of the sum, in closed form.
     inverse = (vectors / values) @ vectors.T
     errors = ((inverse / inverse.diagonal()[:, None]).float() @ offsets).view(-1, len(channels))
-    values, vectors = torch.linalg.eigh(errors.T @ errors / len(errors))
-    whitening = vectors / (values.clamp(min=0) + _RIDGE * values.mean() + 1e-9).sqrt()
-    return Layout(channels, mean, axes, whitening.T.contiguous())
+    return Layout(channels, mean, axes, whitening_for(errors, _RIDGE))

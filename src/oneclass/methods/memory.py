@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from oneclass.features import Features
 from oneclass.methods.base import Share
-from oneclass.methods.gaussian import main_axes
-from oneclass.models.memory import PatchMemory, nearest
+from oneclass.methods.gaussian import main_axes, whitening_for
+from oneclass.models.memory import NEIGHBOURS, PatchMemory, blend, nearest
 from oneclass.runtime.kernels import linear
 
 _AXES = 96
-_LANDMARKS = 2048
+_LANDMARKS = 2048  # patches, the distance to which says how rare another is
+_RESIDUALS = 4096  # that the whitening is estimated from
 _MOST_ACCEPTED = 200  # images
 
 
@@ -29,6 +30,7 @@ class Memory:
     sample_size: PositiveInt
     bank_size: PositiveInt
     worst_share: Share
+    ridge: PositiveFloat
     rarity_power: NonNegativeFloat
     tolerance_power: NonNegativeFloat
 
@@ -37,12 +39,17 @@ class Memory:
         patches, groups = _sample(train.subset(~accepted), max(self.sample_size, self.bank_size))
         axes = main_axes(patches[:8192].float(), _AXES)
         keys = _projected(patches, axes)
-        rarity = _rarity(keys, groups)
+        landmark = _among_others(keys, groups, keys[:_LANDMARKS], groups[:_LANDMARKS], 1)[:, 0]
+        rarity = (keys - keys[landmark]).norm(dim=1) + 1e-6
         usual = rarity.mean()
         # The largest of these are a draw without replacement (Efraimidis and Spirakis, 2006).
         lots = (rarity / usual + 0.1) ** self.rarity_power / torch.empty(len(keys)).exponential_()
         kept = lots.topk(min(self.bank_size, len(keys))).indices.sort().values
         tolerance = (rarity[kept] / usual + 0.1) ** self.tolerance_power
+        few = slice(_RESIDUALS)
+        found = _among_others(keys[few], groups[few], keys[kept], groups[kept], NEIGHBOURS)
+        residuals = blend(patches[None, few].float(), patches[kept[found]][None])[0][0]
+        whitening = whitening_for(residuals, self.ridge)
         patches, keys, marks = patches[kept], keys[kept], torch.zeros(len(kept))
         if accepted.any():
             limit = rarity.quantile(0.99)
@@ -51,7 +58,14 @@ class Memory:
             at_limit = (limit / usual + 0.1) ** self.tolerance_power
             tolerance = torch.cat([tolerance, at_limit * excess.clamp(min=1).sqrt()])
             marks = torch.cat([marks, (excess > 1).float()])
-        return PatchMemory(patches, axes, keys, tolerance, marks)
+        return PatchMemory(
+            bank=patches,
+            axes=axes,
+            keys=keys,
+            whitening=whitening,
+            tolerance=tolerance,
+            accepted=marks,
+        )
 
 
 def _sample(train: Features, most: int) -> tuple[Tensor, Tensor]:
@@ -72,17 +86,18 @@ def _projected(patches: Tensor, axes: Tensor) -> Tensor:
     return torch.cat([linear(part.float(), axes) for part in patches.split(4096)])
 
 
-def _rarity(keys: Tensor, groups: Tensor) -> Tensor:
-    """Measure each key's distance to the nearest of the first keys that is of another group."""
-    rarity, landmarks = torch.empty(len(keys)), keys[:_LANDMARKS]
-    # Groups are taken together in sixteenths, which bars a few more landmarks than it must.
-    groups = groups.unique(return_inverse=True)[1] % 16
+def _among_others(
+    queries: Tensor, groups: Tensor, keys: Tensor, owners: Tensor, count: int
+) -> Tensor:
+    """Find each query's nearest keys among those of other groups, if there are any."""
+    found = torch.empty(len(queries), min(count, len(keys)), dtype=torch.long)
+    # Groups are taken together in sixteenths, which bars a few more keys than it must.
+    sixteenths = torch.cat([groups, owners]).unique(return_inverse=True)[1] % 16
+    groups, owners = sixteenths.split([len(groups), len(owners)])
     for part in groups.unique():
-        own = groups == part
-        barred = own[: len(landmarks)]
-        found = nearest(keys[own][None], landmarks, 1, None if barred.all() else barred)[0, :, 0]
-        rarity[own] = (keys[own] - landmarks[found]).norm(dim=1)
-    return rarity + 1e-6
+        barred = None if (owners == part).all() else owners == part
+        found[groups == part] = nearest(queries[groups == part][None], keys, count, barred)[0]
+    return found
 
 
 def _unusual(

@@ -17,6 +17,7 @@ from oneclass.methods.base import ClosedFormMethod, Share
 from oneclass.methods.layout import fit_layout
 from oneclass.methods.memory import Memory
 from oneclass.models import Model
+from oneclass.models.exposure import Exposure
 from oneclass.models.inspector import Inspector
 from oneclass.models.neighbours import Neighbours, PatchBank
 from oneclass.runtime.kernels import linear
@@ -99,13 +100,16 @@ class Auto(ClosedFormMethod):
             looks = [[*train.shape("overview")[:2], train.shape("close_patches")[0]]]
         # Repeated, the accepted images' differences from the rest count as usual ones.
         repeats = np.where(accepted, max(len(train) // (4 * max(accepted.sum(), 1)), 1), 1)
+        product = train["product"].numpy()
+        ordinary = (train.subset((product == p) & ~accepted) for p in range(product.max() + 1))
+        exposures = [images["exposure"] for images in ordinary]
         return Inspector(
-            products.examples_of(train, train["product"].numpy()),
+            products.examples_of(train, product),
             self.whole.solve(replace(train, rows=train.rows.repeat(repeats)), backbone),
             self.patch.solve(train),
             fit_layout(train),
+            Exposure.of(exposures, train.subset(accepted)["exposure"]),
             looks,
             worst=math.ceil(self.patch.worst_share * looks[-1][2]),
             offsets=torch.tensor([0, 0, self.whole_offset]),
-            accepted_exposures=train.subset(accepted)["exposure"],
         )

@@ -1,6 +1,5 @@
 """The default model: patches, layout, the whole image and its exposure, joined into one score."""
 
-import math
 from collections.abc import Mapping
 
 import torch
@@ -8,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from oneclass.models.base import Details, Model
+from oneclass.models.exposure import Exposure
 from oneclass.models.layout import Layout
 from oneclass.models.memory import PatchMemory
 from oneclass.models.products import PerProduct, Products
@@ -15,12 +15,9 @@ from oneclass.runtime.resampling import resized
 
 PARTS = ("patch", "layout", "whole")
 REASONS = ("darker than the good images", "brighter than the good images")
-# Of the logarithms of the parts and of the three colours' means, among good images of one product.
-_USUAL_SPREADS = (0.1, 0.15, 0.15, 0.03, 0.03, 0.03)
-_EXPOSURE_SPREADS, _EXPOSURE_LEEWAY = 5, math.log(1.3)  # it must pass both
-_EXPOSURE_STEEPNESS = 40  # standard deviations of the score for a factor of e
-_NEARLY_BLACK = 0.02
-_WORST_CELLS = 3  # of the layout
+_USUAL_SPREADS = (0.15, 0.25, 0.2)  # of the parts' logarithms, among good images of one product
+_WORST_CELLS = 5  # of the layout
+_SURROUNDINGS = 7  # patches across
 
 
 class Inspector(PerProduct):
@@ -38,7 +35,7 @@ class Inspector(PerProduct):
     looks: list[list[int]]
     worst: int
     offsets: Tensor
-    accepted_exposures: Tensor
+    exposure: Exposure
 
     def __init__(
         self,
@@ -46,10 +43,10 @@ class Inspector(PerProduct):
         whole: Model,
         patch: PatchMemory,
         layout: Layout,
+        exposure: Exposure,
         looks: list[list[int]],
         worst: int,
         offsets: Tensor,
-        accepted_exposures: Tensor,
     ) -> None:
         super().__init__(
             products,
@@ -60,28 +57,29 @@ class Inspector(PerProduct):
             looks=looks,
             worst=worst,
             offsets=offsets,
-            accepted_exposures=accepted_exposures,
+            exposure=exposure,
         )
 
     def measure(self, *inputs: Tensor) -> Details:
-        embedding, patches, places, overview, exposure = inputs
+        embedding, patches, places, overview, means = inputs
         residuals, accepted = self.patch(patches)
         distances = residuals.norm(dim=2)
-        # Less their usual level, which rises with any harmless change of the whole image.
-        patch_map = self._on_grid(distances, places) - distances.mean(1)[:, None, None] / 2
+        patch_map = _above_surroundings(self._on_grid(distances, places))
         layout_map = self.layout(overview)
         flat = layout_map.flatten(1)
         layout_map = layout_map - flat.topk(flat.shape[1] // 2 + 1).values[:, -1, None, None]
-        if len(self.accepted_exposures):
+        if len(self.exposure.accepted):
             excused = F.max_pool2d(self._on_grid(accepted, places)[:, None], 5, 1, 2)
             layout_map = layout_map * (1 - resized(excused, layout_map.shape[1:])[:, 0])
-        whole = self.whole.details(embedding)
+        whole, product = self.whole.details(embedding), self.products(embedding)
+        exposure, brighter = self.exposure(means, product)
         return {name: whole[name] for name in whole.keys() & {"label"}} | {
-            "product": self.products(embedding),
+            "product": product,
             "patch_map": patch_map,
             "layout_map": layout_map,
             "whole": whole["score"],
             "exposure": exposure,
+            "reason": torch.where(exposure > 2, brighter.long(), -1),  # an index into REASONS
         }
 
     def _on_grid(self, values: Tensor, places: Tensor) -> Tensor:
@@ -100,18 +98,15 @@ class Inspector(PerProduct):
     def columns(self, measured: Mapping[str, Tensor]) -> Tensor:
         patch = _worst(measured["patch_map"], self.worst)
         layout = _worst(measured["layout_map"], _WORST_CELLS)
-        parts = torch.stack([patch, layout, measured["whole"]], 1).clamp(min=1e-4)
-        return torch.cat([parts.log(), _log_exposure(measured["exposure"])], 1)
+        return torch.stack([patch, layout, measured["whole"]], 1).clamp(min=1e-4).log()
 
     def expected_spread(self, own: Tensor) -> Tensor:
         return own.new_tensor(_USUAL_SPREADS)
 
     def join(self, measured: Mapping[str, Tensor]) -> Details:
-        (centre, spread), columns, count = self.scale(measured), self.columns(measured), len(PARTS)
-        offsets = self.offsets.to(columns.device)
-        parts = ((columns - centre) / spread)[:, :count]
-        exposure, brighter = self._exposure(*(x[:, count:] for x in (columns, centre, spread)))
-        doubts = torch.cat([parts + offsets, exposure[:, None]], 1)
+        centre, spread = self.scale(measured)
+        parts, offsets = (self.columns(measured) - centre) / spread, self.offsets.to(centre.device)
+        doubts = torch.cat([parts + offsets, measured["exposure"][:, None]], 1)
 
         def standardised(index: int) -> Tensor:
             heat = measured[f"{PARTS[index]}_map"].clamp(min=1e-4).log()
@@ -123,25 +118,17 @@ class Inspector(PerProduct):
             "score": doubts.logsumexp(1),
             **dict(zip(PARTS, parts.unbind(1), strict=True)),
             "heatmap": patch.maximum(resized(layout, patch.shape[2:]))[:, 0],
-            "reason": torch.where(exposure > 3, brighter.long(), -1),  # an index into REASONS
-            **{name: measured[name] for name in measured.keys() & {"label"}},
+            **{name: measured[name] for name in measured.keys() & {"label", "reason"}},
         }
 
-    def _exposure(self, values: Tensor, centre: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
-        """Score how far any colour is beyond the good images' range, and say if it is brighter."""
-        leeway = (_EXPOSURE_SPREADS * spread).clamp(min=_EXPOSURE_LEEWAY)
-        beyond = ((values - centre).abs() - leeway).amax(1)
-        if len(self.accepted_exposures):
-            accepted = _log_exposure(self.accepted_exposures.to(values.device))
-            nearest = (values[:, None] - accepted).abs().amax(2).amin(1)
-            beyond = beyond.minimum(nearest - _EXPOSURE_LEEWAY)
-        return _EXPOSURE_STEEPNESS * beyond, (values - centre).sum(1) > 0
+
+def _above_surroundings(heat: Tensor) -> Tensor:
+    """Take off half the mean around each cell, which a rare but harmless area raises too."""
+    both = torch.stack([heat, (heat > 0).float()], 1)
+    total, seen = F.avg_pool2d(both, _SURROUNDINGS, 1, _SURROUNDINGS // 2).unbind(1)
+    return heat - total / seen.clamp(min=1e-3) / 2
 
 
 def _worst(heat: Tensor, count: int) -> Tensor:
     heat = heat.flatten(1)
     return heat.topk(min(count, heat.shape[1])).values.mean(1)
-
-
-def _log_exposure(means: Tensor) -> Tensor:
-    return (means + _NEARLY_BLACK).log()

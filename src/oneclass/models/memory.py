@@ -7,7 +7,7 @@ from torch import Tensor
 from oneclass.models.base import Model
 from oneclass.runtime.kernels import linear
 
-_NEIGHBOURS = 4
+NEIGHBOURS = 4
 _SHARPNESS = 3  # a neighbour that is a third farther, squared, gets 1/e of the weight
 _BUCKETS = 128
 
@@ -33,11 +33,19 @@ def nearest(queries: Tensor, keys: Tensor, count: int, barred: Tensor | None = N
     return torch.cat(found, 1)
 
 
+def blend(patches: Tensor, neighbours: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the patches' residuals from a blend of their neighbours, and the blend's weights."""
+    differences = patches[:, :, None] - neighbours
+    squared = (differences * differences).sum(3) + 1e-8
+    weights = (-_SHARPNESS * squared / squared.amin(2, keepdim=True)).softmax(2)
+    return (differences * weights[..., None]).sum(2), weights
+
+
 class PatchMemory(Model):
     """Measures how far each patch is from a blend of its nearest good patches.
 
-    The distance is divided by those patches' `tolerance`, which is larger where good images
-    differ much among themselves. Neighbours are sought along the `axes` alone, where the bank's
+    The residual is whitened by those of good patches, and divided by the neighbours' `tolerance`,
+    which is larger where good images differ much. Neighbours are sought along the `axes` alone, where the bank's
     patches are the `keys`.
     """
 
@@ -45,21 +53,18 @@ class PatchMemory(Model):
     bank: Tensor
     axes: Tensor
     keys: Tensor
+    whitening: Tensor
     tolerance: Tensor
     accepted: Tensor  # 1 for the unusual patches of images that were accepted as good
 
-    def __init__(
-        self, bank: Tensor, axes: Tensor, keys: Tensor, tolerance: Tensor, accepted: Tensor
-    ) -> None:
-        super().__init__(bank=bank, axes=axes, keys=keys, tolerance=tolerance, accepted=accepted)
+    def __init__(self, **tensors: Tensor) -> None:
+        super().__init__(**tensors)
 
     def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
         """Return each patch's residual in tolerances, and how much it resembles an accepted one."""
         patches = patches.float()
-        neighbours = nearest(linear(patches, self.axes), self.keys, _NEIGHBOURS)
-        differences = patches[:, :, None] - self.bank[neighbours]
-        squared = (differences * differences).sum(3) + 1e-8
-        weights = (-_SHARPNESS * squared / squared.amin(2, keepdim=True)).softmax(2)
-        residuals = (differences * weights[..., None]).sum(2)
-        tolerance = (self.tolerance[neighbours] * weights).sum(2, keepdim=True)
-        return residuals / tolerance, (self.accepted[neighbours] * weights).sum(2)
+        neighbours = nearest(linear(patches, self.axes), self.keys, NEIGHBOURS)
+        residuals, weights = blend(patches, self.bank[neighbours])
+        tolerance = self.tolerance[neighbours].mean(2, keepdim=True)
+        accepted = (self.accepted[neighbours] * weights).sum(2)
+        return linear(residuals, self.whitening) / tolerance, accepted

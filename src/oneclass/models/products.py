@@ -27,10 +27,13 @@ class Products(Model):
 
 
 def robust_scale(values: Tensor) -> tuple[Tensor, Tensor]:
-    """Estimate each column's mean and standard deviation in a way that few outliers can't move."""
+    """Estimate each column's median, and its standard deviation above that, despite outliers.
+
+    Only the upper side of a score decides the false alarms, and it is mostly the longer one.
+    """
     centre = values.quantile(0.5, dim=0)
-    deviations = (values - centre).abs()
-    return centre, 1.25 * deviations.minimum(4.5 * deviations.quantile(0.5, dim=0)).mean(0)
+    limit = 6 * (values - centre).abs().quantile(0.5, dim=0)
+    return centre, (2 * (values - centre).clamp(min=0).minimum(limit).square().mean(0)).sqrt()
 
 
 class PerProduct(Model):
