@@ -40,7 +40,7 @@ class Folder:
 
 
 def folders(good, other, bad):
-    """Make each kind of folder from shuffled images. Tests take `good` from 60, and `bad` from 3."""
+    """Make each kind of folder. The first 60 good images and 3 bad ones are never tested on."""
     mixed = [*good[60:], *other[60:]]
     yield "30 good images", Folder(good[:30])
     yield "and one of another product", Folder(good[:30], other[:1])

@@ -9,7 +9,7 @@ from oneclass.detector import calibration, shapes, splits, standardising, strays
 from oneclass.detector.calibration import Calibration
 from oneclass.detector.provenance import Provenance
 from oneclass.detector.strays import SetAside
-from oneclass.detector.training_set import TrainingSet, nudged
+from oneclass.detector.training_set import TrainingSet
 from oneclass.errors import OneClassError, UnreadableImage
 from oneclass.features import Extractor
 from oneclass.features.cache import FeatureCache
@@ -63,6 +63,16 @@ class Calibrated(Fitted):
     remarks: Sequence[str]  # for the user
 
 
+@dataclass
+class _Scored:
+    """A model, and how it scores the images that it was fitted on."""
+
+    model: Model
+    train: TrainingSet
+    held_out: Details  # of one image in each group of copies
+    scores: np.ndarray  # of every image
+
+
 def fit_model(method: Method, classes: Classes, training: Training, cache: FeatureCache) -> Fitted:
     """Fit on all the images as they are, as a method's paper would."""
     extractor = _extractor(method, Examples(classes), training)
@@ -86,39 +96,42 @@ def fit_calibrated(
     """Fit a model and its threshold, without the images that don't belong among the good ones."""
     extractor = _extractor(method, examples, training)
     outputs = {*method.reads, "thumbnail", "embedding"}
-    train = TrainingSet.read(examples.classes, extractor, cache, outputs, examples.accepted)
-    train = train.with_copies_grouped()
-    _require(1 if method.closed_form else products.FEWEST, train)
-    unreadable, real = train.unreadable, train
-    if train.different < products.FEWEST:
-        train = _with_nudged_copies(train, extractor, cache, outputs)
+    read = TrainingSet.read(examples.classes, extractor, cache, outputs, examples.accepted)
+    real, unreadable = read.with_copies_grouped(), read.unreadable
+    _require(1 if method.closed_form else products.FEWEST, real)
+    if examples.defects:
+        bad = cache.get(extractor, examples.defects, method.reads)
+        if not len(bad.features):
+            raise OneClassError(f"None of the defects can be read. For one, {bad.errors[0]}")
+        method, unreadable = method.taught_by(bad.features), unreadable + bad.errors
+    few = real.different < products.FEWEST
+    train = real.with_nudged_copies(extractor, cache, outputs) if few else real
+    found, set_aside = _fit_without_strays(method, train, training, rate)
 
-    rare = products.too_rare(train.features) & ~train["accepted"]
-    set_aside = [SetAside(image.name, strays.RARE) for image in train.subset(rare).images]
-    train = train.subset(~rare)
-    for rounds_left in reversed(range(_MOST_ROUNDS)):
-        train = train.with_products()
-        model, details, scores = _fit_and_score(method, train, training, rate)
-        odd = strays.far_out(scores, details["score"].numpy(), isinstance(model, PerProduct))
-        odd &= ~train["accepted"]
-        if not (odd.any() and rounds_left):
-            break
-        set_aside += [SetAside(image.name, strays.ODD) for image in train.subset(odd).images]
-        train = train.subset(~odd)
-
-    peaks = details["heatmap"].flatten(1).amax(1).numpy() if "heatmap" in details else None
+    heatmaps = found.held_out.get("heatmap")
     threshold = Calibration(
-        details["score"].sort().values.numpy(), rate, peaks, from_copies=real.different == 1
+        found.held_out["score"].sort().values.numpy(),
+        rate,
+        peaks=None if heatmaps is None else heatmaps.flatten(1).amax(1).numpy(),
+        from_copies=real.different == 1,
     )
     originals = set(real.subset(~real["accepted"]).images)
-    kept = [(i, float(s)) for i, s in zip(train.images, scores, strict=True) if i in originals]
-    ranking = [(image.name, score) for image, score in sorted(kept, key=lambda pair: -pair[1])]
-    provenance = _provenance(method, examples, extractor, [image for image, _ in kept])
+    scores = zip(found.train.images, found.scores.tolist(), strict=True)
+    kept = dict(sorted(((i, s) for i, s in scores if i in originals), key=lambda pair: -pair[1]))
     remarks = strays.remarks(set_aside, len(kept))
-    if (copies := len(examples.good) - len(unreadable) - len(set_aside) - train.different) > 0:
-        remarks.append(f"{copies} image(s) are copies of others, or accepted, and don't count.")
-    found = threshold, provenance, ranking, set_aside, remarks
-    return Calibrated(model, extractor, len(kept), unreadable, *found)
+    if (given := int((~read["accepted"]).sum())) > real.different:
+        remarks.append(f"With copies as one, the {given} good images count as {real.different}.")
+    return Calibrated(
+        found.model,
+        extractor,
+        len(kept),
+        unreadable,
+        threshold,
+        _provenance(method, examples, extractor, list(kept)),
+        [(image.name, score) for image, score in kept.items()],
+        set_aside,
+        remarks,
+    )
 
 
 def _extractor(method: Method, examples: Examples, training: Training) -> Extractor:
@@ -127,27 +140,6 @@ def _extractor(method: Method, examples: Examples, training: Training) -> Extrac
     extractor = Extractor.suited_to(good, training.backbone, method.view_detail, examples.region)
     training.backbone = extractor.backbone  # a method may ask for its view
     return extractor
-
-
-def _provenance(
-    method: Method, examples: Examples, extractor: Extractor, kept: Sequence[Source]
-) -> Provenance:
-    _, channels, sizes = decoding.survey(kept)
-    size = decoding.typical(sizes)
-    others = decoding.survey(examples.accepted).sizes
-    return Provenance.now(
-        [*examples.good, *examples.accepted, *examples.defects],
-        precision="bfloat16" if extractor.backbone.low_precision else "float32",
-        images=len(kept),
-        accepted=len(others),
-        defects=len(examples.defects),
-        image_size=list(size),
-        one_shape=all(shapes.alike(own, size) for own in {*sizes, *others}),
-        grey=channels == 1,
-        detail=method.view_detail or "normal",
-        region=examples.region is not None,
-        classes=list(examples.classes) if any(examples.classes) else [],
-    )
 
 
 def _require(needed: int, train: TrainingSet) -> None:
@@ -159,28 +151,25 @@ def _require(needed: int, train: TrainingSet) -> None:
         )
 
 
-def _with_nudged_copies(
-    train: TrainingSet, extractor: Extractor, cache: FeatureCache, outputs: set[str]
-) -> TrainingSet:
-    """Add turned and shifted copies of few images, so that a model can be fitted without each.
-
-    They stay with their original. Those of a single image are all there is to hold out.
-    """
-    ordinary = np.flatnonzero(~train["accepted"])
-    originals = ordinary[np.unique(train["group"][ordinary], return_index=True)[1]]
-    copies = [nudged(train.images[index], extractor) for index in originals]
-    sources = [*train.images, *(copy for own in copies for copy in own)]
-    origin = np.r_[np.arange(len(train.images)), np.repeat(originals, len(copies[0]))]
-    columns = {name: train[name][origin] for name in ("label", "accepted", "group")}
-    if len(originals) == 1:
-        columns["group"][len(train.images) :] = len(origin) + np.arange(len(copies[0]))
-    return TrainingSet.read({"": sources}, extractor, cache, outputs).with_columns(**columns)
-
-
-def _fit_and_score(
+def _fit_without_strays(
     method: Method, train: TrainingSet, training: Training, rate: float
-) -> tuple[Model, Details, np.ndarray]:
-    """Return the model, the details of one held-out image per group, and every image's score."""
+) -> tuple[_Scored, list[SetAside]]:
+    """Set aside the rare kinds of image, and then fit again while any scores far above the rest."""
+    rare = products.too_rare(train.features) & ~train["accepted"]
+    set_aside = [SetAside(image.name, strays.RARE) for image in train.subset(rare).images]
+    found = _fit_and_score(method, train.subset(~rare), training, rate)
+    for _ in range(_MOST_ROUNDS - 1):
+        train, standardised = found.train, isinstance(found.model, PerProduct)
+        odd = strays.far_out(found.scores, found.held_out["score"].numpy(), standardised)
+        if not (odd := odd & ~train["accepted"]).any():
+            break
+        set_aside += [SetAside(image.name, strays.ODD) for image in train.subset(odd).images]
+        found = _fit_and_score(method, train.subset(~odd), training, rate)
+    return found, set_aside
+
+
+def _fit_and_score(method: Method, train: TrainingSet, training: Training, rate: float) -> _Scored:
+    train = train.with_products()
     held = splits.hold_out(method, train.features, training, calibration.images_needed(rate))
     model, details = standardising.per_product(held.model, train), held.measured
     once = np.zeros(len(held.rows), bool)
@@ -195,4 +184,24 @@ def _fit_and_score(
     scores[held.rows] = details["score"].numpy()
     if len(rest := np.setdiff1d(np.arange(len(scores)), held.rows)):
         scores[rest] = inference.evaluate(model, train.features.subset(rest), "Checking")["score"]
-    return model, {name: values[once] for name, values in details.items()}, scores
+    return _Scored(model, train, {name: values[once] for name, values in details.items()}, scores)
+
+
+def _provenance(
+    method: Method, examples: Examples, extractor: Extractor, kept: Sequence[Source]
+) -> Provenance:
+    _, channels, sizes = decoding.survey(kept)
+    size, accepted = decoding.typical(sizes), decoding.survey(examples.accepted).sizes
+    return Provenance.now(
+        [*examples.good, *examples.accepted, *examples.defects],
+        precision="bfloat16" if extractor.backbone.low_precision else "float32",
+        images=len(kept),
+        accepted=len(accepted),
+        defects=len(examples.defects),
+        image_size=list(size),
+        one_shape=all(shapes.alike(own, size) for own in {*sizes, *accepted}),
+        grey=channels == 1,
+        detail=method.view_detail or "normal",
+        region=examples.region is not None,
+        classes=list(examples.classes) if any(examples.classes) else [],
+    )

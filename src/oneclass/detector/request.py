@@ -58,8 +58,13 @@ def examples(
         [] if given is None else list(as_sources(given, name, grey=grey))
         for name, given in (("accept", accept), ("defects", defects))
     )
+    classes = _by_class(good, labels)
+    if known := {image.digest for image in bad}:  # someone found these among the good ones
+        classes = {name: [i for i in own if i.digest not in known] for name, own in classes.items()}
+        if not any(classes.values()):
+            raise OneClassError("Every good image is also among the defects. Check the paths.")
     mask = None if region is None else _region(region, outline.sizes)
-    return Examples(_by_class(good, labels), accepted, bad, mask)
+    return Examples(classes, accepted, bad, mask)
 
 
 def fit(composed: config.Config, given: Examples) -> Calibrated:
@@ -67,6 +72,8 @@ def fit(composed: config.Config, given: Examples) -> Calibrated:
     options = config.Options.of(composed)
     settings = config.call(TrainerSettings, composed["trainer"], "trainer.")
     method: Method = config.build(composed["method"], "method")
+    if given.defects and not method.learns_from_defects:
+        raise OneClassError("This method can't learn from defects. Use auto, or leave them out.")
     if remark := method.remark(len(given.classes)):
         progress.say(remark)
     backbone = method.backbone_from(composed).placed(settings.device, options.precision)

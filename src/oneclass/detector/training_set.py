@@ -75,6 +75,22 @@ class TrainingSet:
         # A good image that is also accepted is accepted, and its copies are with it.
         return distinct.with_columns(group=groups, accepted=np.isin(groups, groups[accepted]))
 
+    def with_nudged_copies(
+        self, extractor: Extractor, cache: FeatureCache, outputs: Collection[str]
+    ) -> "TrainingSet":
+        """Add turned and shifted copies of few images, so that a model can do without each.
+
+        They stay with their original. Those of a single image are all there is to hold out.
+        """
+        images, ordinary = self.images, np.flatnonzero(~self["accepted"])
+        originals = ordinary[np.unique(self["group"][ordinary], return_index=True)[1]]
+        copies = [copy for index in originals for copy in _nudged(images[index], extractor)]
+        origin = np.r_[np.arange(len(images)), np.repeat(originals, len(_NUDGES))]
+        columns = {name: self[name][origin] for name in ("label", "accepted", "group")}
+        if len(originals) == 1:
+            columns["group"][len(images) :] = len(origin) + np.arange(len(copies))
+        return self.read({"": images + copies}, extractor, cache, outputs).with_columns(**columns)
+
     def with_products(self) -> "TrainingSet":
         """Find the products. Accepted images take the product and class of the most similar."""
         accepted = self["accepted"]
@@ -92,7 +108,7 @@ def classes_of(product: np.ndarray, label: np.ndarray) -> np.ndarray:
     return np.array([np.bincount(label[product == p]).argmax() for p in range(product.max() + 1)])
 
 
-def nudged(source: Source, extractor: Extractor) -> list[Source]:
+def _nudged(source: Source, extractor: Extractor) -> list[Source]:
     """Make slightly turned and shifted copies of an image, which stand in for further good ones."""
     decoded = extractor.pixels(source)
     if isinstance(decoded, UnreadableImage):

@@ -22,6 +22,7 @@ Weight = Annotated[float, Field(ge=0, le=1)]
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class Method:
     closed_form: ClassVar[bool] = False  # if so, it is cheap to fit again, and gets cross-fitted
+    learns_from_defects: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         dataclass(cls, eq=False, repr=False, kw_only=True)
@@ -55,6 +56,10 @@ class Method:
     def remark(self, classes: int) -> str | None:
         """What the user should know about fitting it on so many normal classes."""
         return None
+
+    def taught_by(self, defects: Features) -> "Method":
+        """Return a method that also learns from the features of known bad images."""
+        raise NotImplementedError
 
     def fit(self, train: Features, training: Training) -> Model:
         """`train` has the outputs in `reads`, and each image's class number as `label`."""

@@ -12,11 +12,12 @@ from torch import Tensor
 from oneclass.backbones import Backbone
 from oneclass.backbones.view import Detail
 from oneclass.features import Features
-from oneclass.methods import products
+from oneclass.methods import inference, products
 from oneclass.methods.base import ClosedFormMethod, Share
 from oneclass.methods.layout import fit_layout
 from oneclass.methods.memory import Memory
 from oneclass.models import Model
+from oneclass.models.defects import TaughtInspector
 from oneclass.models.exposure import Exposure
 from oneclass.models.inspector import Inspector
 from oneclass.models.neighbours import Neighbours, PatchBank
@@ -79,6 +80,9 @@ class Auto(ClosedFormMethod):
     whole: ClosedFormMethod
     patch: Memory
     whole_offset: float
+    defects: Features | None = None
+
+    learns_from_defects = True
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -92,6 +96,9 @@ class Auto(ClosedFormMethod):
     def view_detail(self) -> Detail | None:
         return self.detail
 
+    def taught_by(self, defects: Features) -> "Auto":
+        return replace(self, defects=defects)
+
     def solve(self, train: Features, backbone: Backbone) -> Model:
         view, accepted = backbone.spec.view, train["accepted"].numpy()
         if view and backbone.skips_patches:
@@ -103,13 +110,16 @@ class Auto(ClosedFormMethod):
         product = train["product"].numpy()
         ordinary = (train.subset((product == p) & ~accepted) for p in range(product.max() + 1))
         exposures = [images["exposure"] for images in ordinary]
-        return Inspector(
-            products.examples_of(train, product),
-            self.whole.solve(replace(train, rows=train.rows.repeat(repeats)), backbone),
-            self.patch.solve(train),
-            fit_layout(train),
-            Exposure.of(exposures, train.subset(accepted)["exposure"]),
-            looks,
+        model = (Inspector if self.defects is None else TaughtInspector)(
+            products=products.examples_of(train, product),
+            whole=self.whole.solve(replace(train, rows=train.rows.repeat(repeats)), backbone),
+            patch=self.patch.solve(train),
+            layout=fit_layout(train),
+            exposure=Exposure.of(exposures, train.subset(accepted)["exposure"]),
+            looks=looks,
             worst=math.ceil(self.patch.worst_share * looks[-1][2]),
             offsets=torch.tensor([0, 0, self.whole_offset]),
         )
+        if isinstance(model, TaughtInspector) and self.defects is not None:
+            model.known = inference.measure(model, self.defects, "Learning the defects")
+        return model

@@ -76,7 +76,7 @@ def _most_isolated(distances: np.ndarray) -> list[int] | None:
 def too_rare(train: Features) -> np.ndarray:
     """Mark the images that are far from all but three others at most, beside the nearest product.
 
-    So few are no basis for a model or a scale. Held out one by one, they would vouch for each other.
+    So few are no basis for a scale. Held out one by one, they would vouch for each other.
     """
     _, first, group = np.unique(train["group"].numpy(), return_index=True, return_inverse=True)
     if len(first) < 2 * FEWEST:

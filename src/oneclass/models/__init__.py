@@ -4,6 +4,7 @@
 from oneclass.models import (
     autoencoders,
     capsnet,
+    defects,
     gan,
     inspector,
     neighbours,
@@ -20,6 +21,7 @@ __all__ = [
     "Model",
     "autoencoders",
     "capsnet",
+    "defects",
     "describe",
     "gan",
     "inspector",

@@ -29,6 +29,7 @@ class Inspector(PerProduct):
 
     reads = ("embedding", "close_patches", "close_places", "overview", "exposure")
     batch_size = 2
+    extra_columns = 0  # that a subclass standardises
     whole: Model
     patch: PatchMemory
     layout: Layout
@@ -50,7 +51,7 @@ class Inspector(PerProduct):
     ) -> None:
         super().__init__(
             products,
-            columns=len(_USUAL_SPREADS),
+            columns=len(PARTS) + self.extra_columns,
             whole=whole,
             patch=patch,
             layout=layout,
@@ -73,7 +74,8 @@ class Inspector(PerProduct):
             layout_map = layout_map * (1 - resized(excused, layout_map.shape[1:])[:, 0])
         whole, product = self.whole.details(embedding), self.products(embedding)
         exposure, brighter = self.exposure(means, product)
-        return {name: whole[name] for name in whole.keys() & {"label"}} | {
+        return self.evidence(patches, residuals) | {
+            **{name: whole[name] for name in whole.keys() & {"label"}},
             "product": product,
             "patch_map": patch_map,
             "layout_map": layout_map,
@@ -81,6 +83,10 @@ class Inspector(PerProduct):
             "exposure": exposure,
             "reason": torch.where(exposure > 2, brighter.long(), -1),  # an index into REASONS
         }
+
+    def evidence(self, patches: Tensor, residuals: Tensor) -> Details:
+        """Keep whatever more a subclass needs of the patches."""
+        return {}
 
     def _on_grid(self, values: Tensor, places: Tensor) -> Tensor:
         """Lay the patches' values out on the finest grid, averaged over the looks that saw them."""
@@ -101,22 +107,28 @@ class Inspector(PerProduct):
         return torch.stack([patch, layout, measured["whole"]], 1).clamp(min=1e-4).log()
 
     def expected_spread(self, own: Tensor) -> Tensor:
-        return own.new_tensor(_USUAL_SPREADS)
+        return torch.cat(
+            [own.new_tensor(_USUAL_SPREADS), super().expected_spread(own[len(PARTS) :])]
+        )
+
+    def combine(self, standardised: Tensor, exposure: Tensor) -> Tensor:
+        """Turn the standardised columns and the exposure's score into the image's."""
+        parts = standardised + self.offsets.to(standardised.device)
+        return torch.cat([parts, exposure[:, None]], 1).logsumexp(1)
 
     def join(self, measured: Mapping[str, Tensor]) -> Details:
         centre, spread = self.scale(measured)
-        parts, offsets = (self.columns(measured) - centre) / spread, self.offsets.to(centre.device)
-        doubts = torch.cat([parts + offsets, measured["exposure"][:, None]], 1)
+        columns = (self.columns(measured) - centre) / spread
 
-        def standardised(index: int) -> Tensor:
+        def heat_of(index: int) -> Tensor:
             heat = measured[f"{PARTS[index]}_map"].clamp(min=1e-4).log()
             z = (heat - centre[:, index, None, None]) / spread[:, index, None, None]
-            return ((z + offsets[index]) / 10).exp()[:, None]  # 1 at a good image's worst spot
+            return (z / 10).exp()[:, None]  # 1 at a good image's worst spot
 
-        patch, layout = standardised(0), standardised(1)
+        patch, layout = heat_of(0), heat_of(1)
         return {
-            "score": doubts.logsumexp(1),
-            **dict(zip(PARTS, parts.unbind(1), strict=True)),
+            "score": self.combine(columns, measured["exposure"]),
+            **dict(zip(PARTS, columns.unbind(1), strict=False)),
             "heatmap": patch.maximum(resized(layout, patch.shape[2:]))[:, 0],
             **{name: measured[name] for name in measured.keys() & {"label", "reason"}},
         }

@@ -45,8 +45,8 @@ class PatchMemory(Model):
     """Measures how far each patch is from a blend of its nearest good patches.
 
     The residual is whitened by those of good patches, and divided by the neighbours' `tolerance`,
-    which is larger where good images differ much. Neighbours are sought along the `axes` alone, where the bank's
-    patches are the `keys`.
+    which is larger where good images differ much. Neighbours are sought along the `axes` alone,
+    where the bank's patches are the `keys`.
     """
 
     reads = ("close_patches",)

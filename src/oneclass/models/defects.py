@@ -1,0 +1,67 @@
+"""The default model, taught by a few images that are known to be bad."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from oneclass.models.base import Details
+from oneclass.models.inspector import PARTS, Inspector
+
+_SUSPECTS = 16  # an image's worst patches, which are all that is searched for known defects
+_DEFECTIVE = 3  # of those, which are taken to show a bad image's defect
+_GAIN = 0.35  # of each of the two discriminants, in standard deviations
+
+
+class TaughtInspector(Inspector):
+    """Adds to the score how much an image's worst patches resemble those of the bad images.
+
+    Two ridge discriminants judge that, by the patches' residuals and by their features. They count
+    only as far as the bad images stand out by their patches, and not by their layout. What the
+    plain model sees stays in the score, so it still catches other kinds of defect.
+    """
+
+    extra_columns = 2
+    known: Details  # what it measures on the bad images; needed to standardise it, and not saved
+    discriminants: Tensor
+    shifts: Tensor  # of the parts, towards those by which the bad images stand out
+    gain: Tensor
+
+    def __init__(self, **arguments: object) -> None:
+        super().__init__(**arguments)  # type: ignore[arg-type]
+        self.register_buffer("discriminants", torch.zeros(2, self.patch.bank.shape[1]))
+        self.register_buffer("shifts", torch.zeros(len(PARTS)))
+        self.register_buffer("gain", torch.zeros(()))
+
+    def evidence(self, patches: Tensor, residuals: Tensor) -> Details:
+        worst = residuals.norm(dim=2).topk(min(_SUSPECTS, patches.shape[1])).indices
+        index = worst[..., None].expand(-1, -1, patches.shape[2])
+        both = [x.float().gather(1, index) for x in (residuals, patches)]
+        return {"suspects": torch.stack(both, 1)}
+
+    def columns(self, measured: Mapping[str, Tensor]) -> Tensor:
+        suspects = measured["suspects"]
+        likeness = (suspects * self.discriminants.to(suspects.device)[:, None]).sum(3)
+        worst = likeness.topk(min(2, likeness.shape[2])).values.mean(2)
+        return torch.cat([super().columns(measured), worst], 1)
+
+    def standardise_on(self, held_out: Mapping[str, Tensor]) -> None:
+        for index in range(2):
+            good = held_out["suspects"][:, index].flatten(0, 1)
+            bad = self.known["suspects"][:, index, :_DEFECTIVE].flatten(0, 1)
+            covariance = good.T.cov()
+            covariance.diagonal().add_(covariance.diagonal().mean() + 1e-9)
+            self.discriminants[index] = torch.linalg.solve(covariance, bad.mean(0) - good.mean(0))
+        super().standardise_on(held_out)
+        centre, spread = self.scale(self.known)
+        parts = ((self.columns(self.known) - centre) / spread)[:, : len(PARTS)]
+        usual = parts.clamp(-1, 4).mean(0)
+        self.shifts.copy_((usual - usual.max()) / 2)
+        by_patches = (parts + self.offsets.cpu()).softmax(1).mean(0)[PARTS.index("patch")]
+        self.gain.copy_(_GAIN * ((by_patches - 0.2) / 0.3).clamp(0, 1))
+
+    def combine(self, standardised: Tensor, exposure: Tensor) -> Tensor:
+        parts, likeness = standardised.split([len(PARTS), self.extra_columns], 1)
+        plain = super().combine(parts + self.shifts.to(parts.device), exposure)
+        # Being unlike the known defects must not excuse a new kind.
+        return plain + self.gain.to(parts.device) * likeness.clamp(min=-1).sum(1)
