@@ -13,8 +13,11 @@ _MOST_IMAGES, _MOST_AXES = 400, 128
 _RIDGE = 0.1  # in mean eigenvalues, for the sum and for the whitening
 
 
-def fit_layout(train: Features) -> Layout:
-    """Fit by ridge regression of an overview on those of the good images."""
+def fit_layout(train: Features) -> tuple[Layout, float]:
+    """Fit by ridge regression of an overview on those of the good images.
+
+    Also return the share of the patches' variance that this leaves unexplained in a new image.
+    """
     lots = torch.rand(len(train)) + train["accepted"]
     train = train.subset(np.sort(lots.argsort(descending=True)[:_MOST_IMAGES].numpy()))
     few = train.subset(slice(None, None, -(-len(train) // 32)))["overview"]
@@ -29,4 +32,5 @@ def fit_layout(train: Features) -> Layout:
     # Each image's error if it were left out of the sum, in closed form.
     inverse = (vectors / values) @ vectors.T
     errors = ((inverse / inverse.diagonal()[:, None]).float() @ offsets).view(-1, len(channels))
-    return Layout(channels, mean, axes, whitening_for(errors, _RIDGE))
+    unexplained = errors.square().mean() / (maps.flatten(0, 2).var(0).mean() + 1e-9)
+    return Layout(channels, mean, axes, whitening_for(errors, _RIDGE)), float(unexplained)

@@ -24,6 +24,7 @@ from oneclass.models.neighbours import Neighbours, PatchBank
 from oneclass.runtime.kernels import linear
 
 _AXES = 64
+_REPEATED_LAYOUT = 0.05  # unexplained at most, as before a fixed camera
 
 
 class KNN(ClosedFormMethod):
@@ -110,15 +111,18 @@ class Auto(ClosedFormMethod):
         product = train["product"].numpy()
         ordinary = (train.subset((product == p) & ~accepted) for p in range(product.max() + 1))
         exposures = [images["exposure"] for images in ordinary]
+        layout, unexplained = fit_layout(train)
+        # Where good images don't repeat one layout, that part is mostly noise.
+        layout_offset = -math.log(max(unexplained / _REPEATED_LAYOUT, 1))
         model = (Inspector if self.defects is None else TaughtInspector)(
             products=products.examples_of(train, product),
             whole=self.whole.solve(replace(train, rows=train.rows.repeat(repeats)), backbone),
             patch=self.patch.solve(train),
-            layout=fit_layout(train),
+            layout=layout,
             exposure=Exposure.of(exposures, train.subset(accepted)["exposure"]),
             looks=looks,
             worst=math.ceil(self.patch.worst_share * looks[-1][2]),
-            offsets=torch.tensor([0, 0, self.whole_offset]),
+            offsets=torch.tensor([0, layout_offset, self.whole_offset]),
         )
         if isinstance(model, TaughtInspector) and self.defects is not None:
             model.known = inference.measure(model, self.defects, "Learning the defects")

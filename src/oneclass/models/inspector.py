@@ -16,6 +16,7 @@ from oneclass.runtime.resampling import resized
 PARTS = ("patch", "layout", "whole")
 REASONS = ("darker than the good images", "brighter than the good images")
 _USUAL_SPREADS = (0.15, 0.25, 0.2)  # of the parts' logarithms, among good images of one product
+_SOFTNESS = 1.5  # of the maximum, in standard deviations
 _WORST_CELLS = 5  # of the layout
 _SURROUNDINGS = 7  # patches across
 
@@ -107,14 +108,13 @@ class Inspector(PerProduct):
         return torch.stack([patch, layout, measured["whole"]], 1).clamp(min=1e-4).log()
 
     def expected_spread(self, own: Tensor) -> Tensor:
-        return torch.cat(
-            [own.new_tensor(_USUAL_SPREADS), super().expected_spread(own[len(PARTS) :])]
-        )
+        extra = super().expected_spread(own[len(PARTS) :])
+        return torch.cat([own.new_tensor(_USUAL_SPREADS), extra])
 
     def combine(self, standardised: Tensor, exposure: Tensor) -> Tensor:
         """Turn the standardised columns and the exposure's score into the image's."""
         parts = standardised + self.offsets.to(standardised.device)
-        return torch.cat([parts, exposure[:, None]], 1).logsumexp(1)
+        return _SOFTNESS * (torch.cat([parts, exposure[:, None]], 1) / _SOFTNESS).logsumexp(1)
 
     def join(self, measured: Mapping[str, Tensor]) -> Details:
         centre, spread = self.scale(measured)
