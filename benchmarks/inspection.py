@@ -8,6 +8,7 @@ without start-up. They mean something only with an empty ONECLASS_CACHE_DIR.
 
 import argparse
 import time
+from functools import cache
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
@@ -39,6 +40,14 @@ def located(detector, heatmap, mask):
     return tight and truth[top:bottom, left:right].any(), overlap
 
 
+@cache
+def untaught(data, count, detail):
+    """Score each test image with a detector that was given no defects."""
+    detector = Detector.fit((data.train + data.spare)[:count], detail=detail)
+    test = data.good + data.bad
+    return dict(zip(test, sets.details(detector, test)["score"], strict=True))
+
+
 def figures(data, arguments, draw):
     train = (data.train + data.spare)[: arguments.train]
     if arguments.train < 5:
@@ -56,8 +65,8 @@ def figures(data, arguments, draw):
         "false alarms": flagged[~is_bad].mean(),
     }
     if shown:
-        plain = Detector.fit(train, detail=arguments.detail)
-        return row | {"AUROC without": roc_auc_score(is_bad, sets.details(plain, test)["score"])}
+        plain = untaught(data, arguments.train, arguments.detail)
+        return row | {"AUROC without": roc_auc_score(is_bad, [plain[image] for image in test])}
     if data.masks and arguments.train >= 5:
         masks = [data.masks.get(image) for image in test]
         row["AUPRO"] = pixel_metrics(found["heatmap"], masks)["aupro"]

@@ -10,7 +10,7 @@ from oneclass.images.sources import FileImage, as_sources
 from oneclass.methods import inference
 
 
-@dataclass
+@dataclass(eq=False)
 class Set:
     name: str
     train: list

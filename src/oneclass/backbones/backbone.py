@@ -78,6 +78,7 @@ class Backbone(nn.Module):
         super().__init__()
         self.spec = spec
         self.low_precision = False  # bfloat16
+        self.enlargement = 1.0  # of a typical image in the view, where one was planned
         self.tail = _detach_tail(network)
         self.network = network
         self.register_buffer("mean", torch.tensor(spec.mean).view(-1, 1, 1), persistent=False)

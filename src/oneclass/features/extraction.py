@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -102,7 +103,11 @@ class Extractor:
         if backbone.skips_patches:
             busy = extractor._with_view(view.plan("normal", 224, size, 1))._busy_share(training)
             planned = view.plan(detail, image_size, size, busy)
-        return extractor._with_view(planned)
+        extractor = extractor._with_view(planned)
+        extractor.backbone.enlargement = (
+            math.prod(planned.looks[-1].size) / math.prod(size)
+        ) ** 0.5
+        return extractor
 
     def _with_view(self, planned: view.View) -> "Extractor":
         return replace(self, backbone=self.backbone.with_spec(view=planned))

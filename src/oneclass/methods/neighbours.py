@@ -24,6 +24,7 @@ from oneclass.models.neighbours import Neighbours, PatchBank
 from oneclass.runtime.kernels import linear
 
 _AXES = 64
+_SLIGHT_ENLARGEMENT = 1.5
 _REPEATED_LAYOUT = 0.05  # unexplained at most, as before a fixed camera
 
 
@@ -114,6 +115,8 @@ class Auto(ClosedFormMethod):
         layout, unexplained = fit_layout(train)
         # Where good images don't repeat one layout, that part is mostly noise.
         layout_offset = -math.log(max(unexplained / _REPEATED_LAYOUT, 1))
+        # A tiny image holds no fine detail, so what tells it apart is what it shows as a whole.
+        tiny = math.log2(max(backbone.enlargement / _SLIGHT_ENLARGEMENT, 1))
         model = (Inspector if self.defects is None else TaughtInspector)(
             products=products.examples_of(train, product),
             whole=self.whole.solve(replace(train, rows=train.rows.repeat(repeats)), backbone),
@@ -122,7 +125,7 @@ class Auto(ClosedFormMethod):
             exposure=Exposure.of(exposures, train.subset(accepted)["exposure"]),
             looks=looks,
             worst=math.ceil(self.patch.worst_share * looks[-1][2]),
-            offsets=torch.tensor([0, layout_offset, self.whole_offset]),
+            offsets=torch.tensor([-tiny, layout_offset - 2 * tiny, self.whole_offset]),
         )
         if isinstance(model, TaughtInspector) and self.defects is not None:
             model.known = inference.measure(model, self.defects, "Learning the defects")

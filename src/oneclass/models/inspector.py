@@ -15,7 +15,7 @@ from oneclass.runtime.resampling import resized
 
 PARTS = ("patch", "layout", "whole")
 REASONS = ("darker than the good images", "brighter than the good images")
-_USUAL_SPREADS = (0.15, 0.25, 0.2)  # of the parts' logarithms, among good images of one product
+_USUAL_SPREADS = (0.15, 0.35, 0.2)  # of the parts' logarithms, among good images of one product
 _SOFTNESS = 1.5  # of the maximum, in standard deviations
 _WORST_CELLS = 5  # of the layout
 _SURROUNDINGS = 7  # patches across
@@ -68,8 +68,10 @@ class Inspector(PerProduct):
         distances = residuals.norm(dim=2)
         patch_map = _above_surroundings(self._on_grid(distances, places))
         layout_map = self.layout(overview)
+        # A part that lies a little askew is wrong at all its edges, and a defect in one place.
         flat = layout_map.flatten(1)
-        layout_map = layout_map - flat.topk(flat.shape[1] // 2 + 1).values[:, -1, None, None]
+        usual = flat.topk(min(max(flat.shape[1] // 8, 2 * _WORST_CELLS), flat.shape[1])).values
+        layout_map = layout_map - usual[:, -1, None, None]
         if len(self.exposure.accepted):
             excused = F.max_pool2d(self._on_grid(accepted, places)[:, None], 5, 1, 2)
             layout_map = layout_map * (1 - resized(excused, layout_map.shape[1:])[:, 0])
