@@ -62,7 +62,7 @@ def pixels(
 
     def resize(opened: Opened) -> tuple[Image.Image, Size]:
         reduced = (2 * width, 2 * height) if reduced_jpeg else None
-        image, original = _picture(opened, source, levels, reduced)
+        image, original = _picture(opened, source, levels, reduced, region)
         image = image if region is None else _only_inside(image, region)
         resampling = Image.Resampling[interpolation.upper()]
         gap = None if reduced_jpeg else 3
@@ -83,6 +83,18 @@ def _only_inside(image: Image.Image, region: np.ndarray) -> Image.Image:
     painted = Image.new(image.mode, image.size, tuple(map(round, ImageStat.Stat(image, mask).mean)))
     painted.paste(image, mask=mask)
     return painted
+
+
+def _values_inside(deep: Deep, region: np.ndarray | None) -> np.ndarray:
+    """Give the outside the inside's median, so that it can't set or exceed the levels."""
+    if region is None:
+        return deep.values
+    # Turns by a quarter undo each other, and every other one undoes itself.
+    undo = {6: 8, 8: 6}.get(deep.orientation, deep.orientation)
+    inside = np.asarray(formats.upright(_stretched(region, _upright_size(deep)), undo))
+    values = deep.values.copy()
+    values[~inside] = np.median(values[inside], axis=0)
+    return values
 
 
 def survey(sources: Sequence[Source], region: np.ndarray | None = None) -> Survey:
@@ -124,13 +136,7 @@ def _outline(source: Source, region: np.ndarray | None, opened: Opened) -> _Outl
         left, top, right, bottom = _within(source.box, size)
         size = right - left, bottom - top
     if isinstance(opened, Deep):
-        values = opened.values
-        if region is not None:
-            # Turns by a quarter undo each other, and every other one undoes itself.
-            undo = {6: 8, 8: 6}.get(opened.orientation, opened.orientation)
-            mask = formats.upright(_stretched(region, size), undo)
-            inside, values = np.asarray(mask), values.copy()
-            values[~inside] = np.median(values[inside], axis=0)
+        values = _values_inside(opened, region)
         return _Outline(size, values.ndim == 2, Extent.of(values))
     return _Outline(size, opened.mode in ("1", "L", "LA"), None)
 
@@ -142,13 +148,17 @@ def _kind(source: Source) -> object:
 
 
 def _picture(
-    opened: Opened, source: Source, levels: Levels, at_least: Size | None
+    opened: Opened,
+    source: Source,
+    levels: Levels,
+    at_least: Size | None,
+    region: np.ndarray | None = None,
 ) -> tuple[Image.Image, Size]:
     """Return the picture, and the size that it has when it is not reduced."""
     box = source.box if isinstance(source, FileImage) else None
     reduced_from = None
     if isinstance(opened, Deep):
-        image = Image.fromarray(levels.to_bytes(opened.values, opened.declared))
+        image = Image.fromarray(levels.to_bytes(_values_inside(opened, region), opened.declared))
         if opened.opacity:
             image.putalpha(opened.opacity)
         image = formats.upright(image, opened.orientation)
