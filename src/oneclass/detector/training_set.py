@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch.nn.functional as F
 from PIL import Image
 
 from oneclass.detector.copies import copy_groups
@@ -15,6 +16,7 @@ from oneclass.methods import products
 
 # Degrees of turn, and shifts right and down in shares of the shorter side.
 _NUDGES = ((4, 0.02, 0), (-4, 0, 0.02), (8, -0.03, -0.01), (-8, 0.01, -0.03), (0, -0.02, 0.03))
+_SAME_KIND = 0.5  # the least cosine between the embeddings of two parts of one product
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class TrainingSet:
         _, first, same = np.unique(thumbnails.view(f"V{thumbnails.shape[1]}")[:, 0], True, True)
         accepted = np.bincount(same, self["accepted"])[same] > 0
         distinct = self.with_columns(accepted=accepted).subset(np.sort(first))
-        groups, accepted = copy_groups(distinct.features["thumbnail"]), distinct["accepted"]
+        groups, accepted = _groups(distinct.features), distinct["accepted"]
         # A good image that is also accepted is accepted, and its copies are with it.
         return distinct.with_columns(group=groups, accepted=np.isin(groups, groups[accepted]))
 
@@ -106,6 +108,23 @@ class TrainingSet:
 def classes_of(product: np.ndarray, label: np.ndarray) -> np.ndarray:
     """Give each product its most frequent class."""
     return np.array([np.bincount(label[product == p]).argmax() for p in range(product.max() + 1)])
+
+
+def _groups(train: Features) -> np.ndarray:
+    """Group near-copies, and search a large group as a folder of its own if nothing is like it.
+
+    A product whose parts hardly differ looks like copies beside another product. Held out as one,
+    it would be judged by that other alone, which would put the threshold above every defect.
+    """
+    groups = copy_groups(train["thumbnail"])
+    sizes = np.bincount(groups)
+    for group in np.flatnonzero((sizes >= products.FEWEST) & (sizes > len(train) / 5)):
+        rows = np.flatnonzero(groups == group)
+        first, others = train.subset(rows[:1])["embedding"], train.subset(groups != group)
+        likeness = (F.cosine_similarity(first, some["embedding"]) for some in others.batches(1024))
+        if all(cosines.max() < _SAME_KIND for cosines in likeness):
+            groups[rows] = rows[copy_groups(train.subset(rows)["thumbnail"])]
+    return groups
 
 
 def _nudged(source: Source, extractor: Extractor) -> list[Source]:
