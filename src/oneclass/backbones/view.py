@@ -95,7 +95,7 @@ def _look(cells: float, budget: float, aspect: float) -> Look:
     rows, columns = grid_of(cells, aspect)
     tiles = math.ceil(min(budget, rows * columns) / _TILE)
     if rows * columns > 1.1 * budget:
-        return Look((rows, columns), int(budget / tiles) * tiles, tiles)
+        return Look((rows, columns), max(int(budget / tiles), 1) * tiles, tiles)
     if columns >= rows:
         columns -= columns % tiles
     else:

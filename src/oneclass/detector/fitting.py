@@ -127,7 +127,7 @@ def fit_calibrated(
         len(kept),
         unreadable,
         threshold,
-        _provenance(method, examples, extractor, list(kept)),
+        _provenance(method, examples, extractor, list(kept), unreadable),
         [(image.name, score) for image, score in kept.items()],
         set_aside,
         remarks,
@@ -188,16 +188,21 @@ def _fit_and_score(method: Method, train: TrainingSet, training: Training, rate:
 
 
 def _provenance(
-    method: Method, examples: Examples, extractor: Extractor, kept: Sequence[Source]
+    method: Method,
+    examples: Examples,
+    extractor: Extractor,
+    kept: Sequence[Source],
+    unreadable: Sequence[UnreadableImage],
 ) -> Provenance:
     _, channels, sizes = decoding.survey(kept)
-    size, accepted = decoding.typical(sizes), decoding.survey(examples.accepted).sizes
+    size, skipped = decoding.typical(sizes), {error.name for error in unreadable}
+    accepted = decoding.survey([i for i in examples.accepted if i.name not in skipped]).sizes
     return Provenance.now(
         [*examples.good, *examples.accepted, *examples.defects],
         precision="bfloat16" if extractor.backbone.low_precision else "float32",
         images=len(kept),
         accepted=len(accepted),
-        defects=len(examples.defects),
+        defects=sum(image.name not in skipped for image in examples.defects),
         image_size=list(size),
         one_shape=all(shapes.alike(own, size) for own in {*sizes, *accepted}),
         grey=channels == 1,
