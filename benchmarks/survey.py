@@ -80,17 +80,18 @@ def _fit_and_score(method, images):
         Detector.load(f"{out}/m").score(images)
 
 
-def _bare_forward():
-    """Seconds for one image in the default backbone, in the best of a few full batches."""
+def _bare_forward(model):
+    """Seconds for one image in a detector's backbone, in the best of a few full batches."""
     import torch
 
-    from oneclass.runtime import hardware, process
+    from oneclass import Detector
+    from oneclass.runtime import process
 
     process.prepare()
-    backbone = config.build(config.compose("auto", None, {})["backbone"], "backbone")
-    backbone = backbone.placed(hardware.pick_device(), "auto")
-    x = torch.rand(backbone.batch_size, 3, 224, 224, device=backbone.device)
-    return min(timeit.repeat(lambda: backbone(x, ["trunk"])["trunk"].cpu(), number=1)) / len(x)
+    detector = Detector.load(model)
+    backbone, outputs = detector.extractor.backbone, detector.model.reads
+    x = torch.rand(backbone.batch_size, 3, *backbone.spec.input_size, device=backbone.device)
+    return min(timeit.repeat(lambda: backbone(x, outputs)["embedding"].cpu(), number=1)) / len(x)
 
 
 def _onnx(model, exported, images):
@@ -156,14 +157,17 @@ def readers(scratch):
 
 
 def interfaces(scratch):
-    per_image, rows = forked(_bare_forward).output, []
+    rows = []
     model, exported = scratch / "model.safetensors", scratch / "model.onnx"
+
+    def forward(images):  # the view, and so the cost, is that of the last fit
+        return images * forked(_bare_forward, model).output
 
     def both(name, sizes, arguments, images=None):
         small, large = (
             measure.oneclass(*arguments(n), cache=tempfile.mkdtemp(dir=scratch)) for n in sizes
         )
-        rows.append(line(name, small, large, images and images * per_image))
+        rows.append(line(name, small, large, images and forward(images)))
 
     for kind, size, sizes in (("12 MP", (4000, 3000), (5, 50)), ("640×480", (640, 480), (20, 200))):
         at = {n: inputs.folder(scratch / f"{size[0]}-{n}", n, size) for n in sizes}.get
@@ -183,7 +187,7 @@ def interfaces(scratch):
         line(
             f"ONNX Runtime: {label}",
             *(forked(_onnx, model, exported, at(n)) for n in sizes),
-            sizes[1] * per_image,
+            forward(sizes[1]),
         )
     )
     sweep = "train", "-m", "method=knn", "backbone=pixels"
