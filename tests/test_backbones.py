@@ -49,22 +49,45 @@ def test_features_are_timms_own_with_its_preprocessing(choice, settings, grid, p
     assert found["patches"].shape[1:] == grid
 
 
-@pytest.mark.parametrize("size", [60, 224])
-def test_our_dinov2_has_timms_weights_and_tokens(size, photo):
-    ours = build("dinov2_small", image_size=size)
-    plain = timm.create_model(ours.spec.name, pretrained=True, img_size=size).eval()
+@pytest.fixture(scope="module")
+def timms_dinov2():
+    name = "vit_small_patch14_dinov2.lvd142m"
+    return timm.create_model(name, pretrained=True, dynamic_img_size=True).eval()
+
+
+def batch_of(photo, width, height):
+    return torch.tensor(np.array(photo.resize((width, height)))).permute(2, 0, 1)[None] / 255
+
+
+@pytest.mark.parametrize("size", [(70, 70), (224, 224), (126, 56), (28, 560)])
+def test_our_dinov2_has_timms_weights_and_tokens(size, photo, timms_dinov2):
+    ours, x = build("dinov2_small", image_size=56), batch_of(photo, *size)
     # Detector files hold these names, whichever of the two networks wrote them.
-    assert list(ours.network.state_dict()) == list(plain.state_dict())
-    torch.testing.assert_close(dict(ours.network.state_dict()), dict(plain.state_dict()))
-    x = torch.tensor(np.array(photo.resize((size, size)))).permute(2, 0, 1)[None] / 255
+    assert list(ours.network.state_dict()) == list(timms_dinov2.state_dict())
+    torch.testing.assert_close(dict(ours.network.state_dict()), dict(timms_dinov2.state_dict()))
     with torch.no_grad():
-        ninth, last = plain.forward_intermediates(
-            (x - ours.mean) / ours.std, [8, 11], norm=True, intermediates_only=True
+        blocks = timms_dinov2.forward_intermediates(
+            (x - ours.mean) / ours.std, norm=True, intermediates_only=True
         )
-    blend = F.normalize(ninth) + F.normalize(last)
-    for layer, expected in (("blend", blend), ("norm", last)):
-        found = build("dinov2_small", image_size=size, patch_layers=[layer])(x, ["patches"])
-        assert (found["patches"] - F.normalize(expected).permute(0, 2, 3, 1)).abs().max() < 1e-3
+    for layer, numbers in (("6+8+9+12", (6, 8, 9, 12)), ("blend", (9, 12)), ("norm", (12,))):
+        expected = F.normalize(sum(F.normalize(blocks[number - 1]) for number in numbers))
+        found = F.normalize(ours.network((x - ours.mean) / ours.std, [layer])[1][layer], dim=2)
+        assert (found - expected.flatten(2).mT).abs().max() < 1e-3
+    if size[0] == size[1]:
+        found = ours.with_spec(patch_layers=["norm"])(x, ["patches"])["patches"]
+        assert (found - F.normalize(blocks[-1]).permute(0, 2, 3, 1)).abs().max() < 1e-3
+
+
+def test_chosen_patches_go_through_in_tiles_as_they_would_through_timm(photo, timms_dinov2):
+    x = torch.cat([batch_of(photo, 126, 56), batch_of(photo.rotate(180), 126, 56)])
+    chosen = torch.stack([torch.arange(0, 36, 3), torch.arange(35, 23, -1)])
+    _, found = build("dinov2_small", image_size=56).network(x, ["blocks.11"], chosen, tiles=2)
+    with torch.no_grad():
+        tokens = timms_dinov2._pos_embed(timms_dinov2.patch_embed(x))
+        for own, places, ours in zip(tokens, chosen, found["blocks.11"], strict=True):
+            tiles = torch.stack([torch.cat([own[:1], own[1 + tile]]) for tile in places.split(6)])
+            expected = timms_dinov2.blocks(tiles)[:, 1:].flatten(0, 1)
+            assert (ours - expected).norm() < 1e-3 * expected.norm()
 
 
 @pytest.mark.parametrize("layer", ["blocks.5", "blocks.5.ls2", "blocks"])

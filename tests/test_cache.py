@@ -83,7 +83,7 @@ def test_other_weights_preprocessing_and_precision_miss(get, computed, tmp_path)
 
 def test_damaged_entries_are_computed_again(get, computed, tmp_path):
     before = get()
-    cut, flipped, empty, swapped, other = entries(tmp_path)[:5]
+    cut, flipped, empty, swapped, other = sorted(tmp_path.glob("cache/*/*/*/*.trunk"))[:5]
     cut.write_bytes(cut.read_bytes()[:-9])
     data = bytearray(flipped.read_bytes())
     data[-2000] ^= 1

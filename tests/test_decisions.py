@@ -169,7 +169,7 @@ def test_format_1_keeps_its_scores_under_a_new_threshold(digits, tmp_path, capsy
 
 
 def test_format_1_keeps_its_colour_scale_and_precision():
-    old = {"low_precision": True, "heat_range": [0.8 * 0.2, 1.5 * 0.3]}
+    old = {"backbone": {}, "low_precision": True, "heat_range": [0.8 * 0.2, 1.5 * 0.3]}
     description, parts = detector_file._from_format_1(old, {"calibration": {}})
     calibration = Calibration(np.arange(11.0), 0.05, parts["calibration"]["peaks"].numpy())
     assert calibration.heat_range == pytest.approx(old["heat_range"], abs=1e-5)

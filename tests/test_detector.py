@@ -53,7 +53,8 @@ def rows_of(path):
 
 def test_one_default_catches_a_scratch_and_another_kind_of_thing(model, parts, digits):
     detector = Detector.load(model)
-    assert detector.predict([scratched(parts[30]), digits[0][0]]).all()
+    other = Image.fromarray(digits[0][0]).resize(parts[0].size)
+    assert detector.predict([scratched(parts[30]), other]).all()
     assert detector.predict(parts[24:]).sum() <= 3
     heat = detector.heatmap(scratched(parts[30]))
     assert heat.shape == (200, 300)
@@ -94,7 +95,7 @@ def test_score_writes_rows_maps_and_a_page_and_spares_the_rest(
 
 def test_mixed_sizes_score_the_same_in_any_batch(model, parts):
     detector = Detector.load(model)
-    mixed = [part.resize((150 + 40 * i, 260 - 30 * i)) for i, part in enumerate(parts[24:28])]
+    mixed = [part.resize((150 + 100 * i, 110 + 60 * i)) for i, part in enumerate(parts[24:28])]
     alone = [detector.score(image)[0] for image in mixed]
     assert detector.score(mixed) == pytest.approx(
         alone, abs=0.25 if detector.extractor.backbone.low_precision else 0.01
@@ -141,14 +142,15 @@ def test_export_gives_scores_and_heat_maps_in_onnx_runtime(model, parts, tmp_pat
         [parts[30], scratched(parts[31]), parts[32]],
     )
     # As `docs/detector.md` has it, with Pillow and NumPy alone.
-    batch = np.stack([image.resize((224, 224), Image.Resampling.BICUBIC) for image in images])
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    height, width = session.get_inputs()[0].shape[2:]
+    batch = np.stack([image.resize((width, height), Image.Resampling.BICUBIC) for image in images])
     batch = batch.transpose(0, 3, 1, 2).astype(np.float32) / 255
-    score, anomalous, heatmap = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
-        None, {"image": batch}
-    )
+    assert np.array_equal(batch, detector.preprocess(images))
+    score, anomalous, heatmap = session.run(None, {"image": batch})
     assert score == pytest.approx(detector.score(images), abs=0.01)
     assert anomalous.tolist() == detector.predict(images).tolist()
-    assert heatmap.shape == (3, 16, 16)
+    assert heatmap[1] == pytest.approx(next(detector.inspect(images[1])).heatmap, rel=0.01)
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
 
 
@@ -171,8 +173,7 @@ def test_copies_do_not_fool_the_calibration(digits, tmp_path):
     padded = quick(tmp_path)
     assert len(padded.calibration.scores) == 40
     assert padded.threshold >= clean.threshold * 0.9
-    with pytest.raises(OneClassError, match="at least 5 different"):
-        quick([originals[0]] * 30)
+    assert quick([originals[0]] * 30).false_alarm_rate == 1  # one image vouches for no rate
 
 
 def test_few_images_fit_and_say_which_rate_they_support(digits, capsys):
@@ -182,7 +183,7 @@ def test_few_images_fit_and_say_which_rate_they_support(digits, capsys):
     assert "support a false-alarm rate of 10.0%, not 5%, which needs 19" in capsys.readouterr().err
 
 
-def test_fit_lists_the_odd_training_image_first(digits, tmp_path, capsys):
+def test_fit_names_the_stray_and_lists_the_least_typical_of_the_rest(digits, tmp_path, capsys):
     save_all(tmp_path / "good", [*digits[0][:17], digits[1][0], *digits[0][17:30]])
     run(
         "fit",
@@ -194,7 +195,10 @@ def test_fit_lists_the_odd_training_image_first(digits, tmp_path, capsys):
         "--backbone",
         "pixels",
     )
-    assert capsys.readouterr().out.split("fit again:\n")[1].splitlines()[0].endswith("017.png")
+    output, said = capsys.readouterr()
+    assert "Set aside 1 image(s)" in said and "017.png" in said
+    first = output.split("fit again:\n")[1].splitlines()[0]
+    assert first.endswith(quick(tmp_path / "good").least_typical[0][0]) and "017.png" not in output
 
 
 def test_a_grown_folder_computes_only_its_new_images(digits, tmp_path, monkeypatch):
@@ -215,7 +219,7 @@ def test_labels_give_one_gaussian_each(digits, tree, tmp_path):
     detector = quick(
         np.r_[digits[0][:10], digits[1][:10]], "mahalanobis", labels=torch.arange(20) // 10
     )
-    assert len(detector.model.means) == 2
+    assert len(detector.model.inner.means) == 2
     run(
         "fit",
         tree,
@@ -227,7 +231,7 @@ def test_labels_give_one_gaussian_each(digits, tree, tmp_path):
         "-o",
         tmp_path / "m.safetensors",
     )
-    assert len(Detector.load(tmp_path / "m.safetensors").model.means) == 3
+    assert len(Detector.load(tmp_path / "m.safetensors").model.inner.means) == 3
 
 
 def test_twelve_bit_range_is_stored_and_a_dark_frame_fails(digits, tmp_path):
@@ -382,7 +386,7 @@ def test_bad_arguments_cost_nothing(digits, tree, tmp_path, fails):
     for arguments, expected in [
         (("fit", tmp_path / "nowhere", "-o", model), "nowhere"),
         (("fit", tmp_path / "empty", "-o", model), "no images"),
-        (("fit", image, "-o", model), "at least 5"),
+        (("fit", image, "-o", model, "--method", "ocnn"), "at least 5"),
         (("fit", tree, "-o", model, "--method", "autp"), "Did you mean 'auto'"),
         (("fit", tree, "-o", model, "--false-alarm-rate", "5"), "give 0.05"),
         (("fit", tree, "-o", model, "--set", "method.whole.rige=1"), "method.whole.ridge"),

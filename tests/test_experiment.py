@@ -5,6 +5,7 @@ import sys
 import zipfile
 
 import pytest
+import scenes
 from conftest import ROOT, metrics_in, run, save_all
 from PIL import Image
 
@@ -214,6 +215,27 @@ def test_saved_detectors_give_the_runs_scores(train, tree):
         tree / row["image"] for row in rows
     )
     assert scores == pytest.approx([float(row["score"]) for row in rows], abs=1e-5)
+
+
+@pytest.mark.parametrize("save", [False, True])
+def test_the_default_method_runs_on_an_mvtec_layout(save, train, tmp_path):
+    root, new = tmp_path / "parts/temple", scenes.frames("temple", 8, seed=1)
+    save_all(root / "train/good", scenes.frames("temple", 12))
+    save_all(root / "test/good", new[:4])
+    save_all(root / "test/stain", map(scenes.marked, new[4:]))
+    masks = [scenes.marked(new[0] * 0, colour="white")] * 4
+    save_all(root / "ground_truth/stain", masks, "_mask.png")
+    default = "method=auto", "backbone=dinov2_small", "backbone.image_size=84"
+    folder = train(
+        *default, "dataset=mvtec", f"dataset.root={root.parent}", f"save_detectors={save}"
+    )
+    found = metrics_in(folder)
+    assert found["auroc"] == 1 and found["pixel_auroc"] > 0.95
+    if save:
+        rows = list(csv.DictReader(scores_in(folder).splitlines()))
+        detector = Detector.load(folder / "detectors/temple.safetensors")
+        scores = detector.score(root.parent / row["image"] for row in rows)
+        assert scores == pytest.approx([float(row["score"]) for row in rows], abs=0.05)
 
 
 def test_dot_env_is_read_and_the_shell_wins(tree, tmp_path, monkeypatch):

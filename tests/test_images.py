@@ -147,14 +147,6 @@ def test_a_jpeg_gives_the_bytes_of_its_pixels_unless_it_is_reduced(photo, tmp_pa
     assert exact.size == reduced.size == expected.size == (600, 400)
 
 
-def test_padding_keeps_the_shape_and_fills_with_the_mean_colour():
-    strip = np.zeros((10, 40, 3), np.uint8)
-    strip[:, :20] = 200, 100, 50
-    found = decoding.pixels(next(as_sources(strip)), Levels(), (8, 8), 3, "nearest", pad=True)
-    assert np.array_equal(found.pixels[:2], strip[::5, ::5])
-    assert (found.pixels[2:] == (100, 50, 25)).all()
-
-
 def test_one_picture_is_the_same_in_every_python_form(photo):
     array = np.array(photo.resize((60, 40)))
     tensor = torch.from_numpy(array).permute(2, 0, 1)
