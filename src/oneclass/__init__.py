@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from oneclass.images import bgr
 
 __all__ = ["Detector", "OneClassError", "bgr"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -25,13 +25,15 @@ def per_product(model: Model, train: TrainingSet) -> Model:
 def standardise(model: Joined | PerProduct, held: HeldOut, once: np.ndarray) -> Details:
     """Set the model's scale from the held-out images marked `once`, and return all their details.
 
-    Each image's own details come from a scale that it had no part in, as a new image's will.
+    A scale that may overfit would make them look more usual than new images will. Each image's own
+    details then come from a scale that it had no part in.
     """
 
     def select(which: np.ndarray) -> Details:
         return {name: values[torch.from_numpy(which)] for name, values in held.measured.items()}
 
-    count = _FOLDS if once.sum() >= _FOLDS else 1
+    crossed = isinstance(model, PerProduct) and model.scale_may_overfit and once.sum() >= _FOLDS
+    count = _FOLDS if crossed else 1
     fold = (np.cumsum(once) - 1) % count
     pieces = []
     for index in range(count):

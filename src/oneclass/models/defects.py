@@ -33,6 +33,10 @@ class TaughtInspector(Inspector):
         self.register_buffer("shifts", torch.zeros(len(PARTS)))
         self.register_buffer("gain", torch.zeros(()))
 
+    @property
+    def scale_may_overfit(self) -> bool:
+        return True
+
     def evidence(self, patches: Tensor, residuals: Tensor) -> Details:
         worst = residuals.norm(dim=2).topk(min(_SUSPECTS, patches.shape[1])).indices
         index = worst[..., None].expand(-1, -1, patches.shape[2])

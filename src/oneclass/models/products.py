@@ -51,6 +51,11 @@ class PerProduct(Model):
         self.register_buffer("centre", torch.zeros(len(products.examples), columns))
         self.register_buffer("spread", torch.ones(len(products.examples), columns))
 
+    @property
+    def scale_may_overfit(self) -> bool:
+        """Whether `standardise_on` fits much to few images. One scale for all ranks them alike."""
+        return len(self.centre) > 1
+
     def measure(self, *inputs: Tensor) -> Details:
         """Compute all that `columns` and `join` need. `product` has the weights of `products`."""
         raise NotImplementedError
