@@ -20,6 +20,7 @@ from oneclass.methods.base import Method
 from oneclass.methods.context import Training
 from oneclass.models import Joined, Model
 from oneclass.models.base import Details
+from oneclass.models.inspector import Inspector
 from oneclass.models.products import PerProduct
 
 Classes = Mapping[str, Sequence[Source]]
@@ -104,9 +105,11 @@ def fit_calibrated(
         if not len(bad.features):
             raise OneClassError(f"None of the defects can be read. For one, {bad.errors[0]}")
         method, unreadable = method.taught_by(bad.features), unreadable + bad.errors
-    few = real.different < products.FEWEST
-    train = real.with_nudged_copies(extractor, cache, outputs) if few else real
-    found, set_aside = _fit_without_strays(method, train, training, rate)
+    if real.different >= products.FEWEST:
+        found, set_aside = _fit_without_strays(method, real, training, rate)
+    else:
+        train = real.with_nudged_copies(extractor, cache, outputs)
+        found, set_aside = _fit_and_score(method, train, training, rate), []
 
     heatmaps = found.held_out.get("heatmap")
     threshold = Calibration(
@@ -159,8 +162,8 @@ def _fit_without_strays(
     set_aside = [SetAside(image.name, strays.RARE) for image in train.subset(rare).images]
     found = _fit_and_score(method, train.subset(~rare), training, rate)
     for _ in range(_MOST_ROUNDS - 1):
-        train, standardised = found.train, isinstance(found.model, PerProduct)
-        odd = strays.far_out(found.scores, found.held_out["score"].numpy(), standardised)
+        train, gaussian = found.train, isinstance(found.model, Inspector)
+        odd = strays.far_out(found.scores, found.held_out["score"].numpy(), gaussian)
         if not (odd := odd & ~train["accepted"]).any():
             break
         set_aside += [SetAside(image.name, strays.ODD) for image in train.subset(odd).images]
@@ -174,14 +177,20 @@ def _fit_and_score(method: Method, train: TrainingSet, training: Training, rate:
     model, details = standardising.per_product(held.model, train), held.measured
     once = np.zeros(len(held.rows), bool)
     once[np.unique(train["group"][held.rows], return_index=True)[1]] = True
-    if isinstance(model, PerProduct) or (isinstance(model, Joined) and method.standardises):
-        details = standardising.standardise(model, held, once)
+    unmasked = None
+    if isinstance(model, PerProduct):
+        # A stray widens any scale that it has a part in, and would hide behind that.
+        details = unmasked = standardising.standardise(model, held, once, crossed=True)
+        if not model.scale_may_overfit:
+            details = standardising.standardise(model, held, once, crossed=False)
     elif isinstance(model, Joined):
+        if method.standardises:
+            details = standardising.standardise(model, held, once, crossed=False)
         details |= model.join(details)
     if not details["score"].isfinite().all():
         raise OneClassError("Some training images scored NaN. Lower method.lr.")
     scores = np.empty(len(train.features))
-    scores[held.rows] = details["score"].numpy()
+    scores[held.rows] = (unmasked or details)["score"].numpy()
     if len(rest := np.setdiff1d(np.arange(len(scores)), held.rows)):
         scores[rest] = inference.evaluate(model, train.features.subset(rest), "Checking")["score"]
     return _Scored(model, train, {name: values[once] for name, values in details.items()}, scores)

@@ -22,18 +22,18 @@ def per_product(model: Model, train: TrainingSet) -> Model:
     return Rescaled(router, model, labels).to(inference.device_of(model))
 
 
-def standardise(model: Joined | PerProduct, held: HeldOut, once: np.ndarray) -> Details:
+def standardise(
+    model: Joined | PerProduct, held: HeldOut, once: np.ndarray, crossed: bool
+) -> Details:
     """Set the model's scale from the held-out images marked `once`, and return all their details.
 
-    A scale that may overfit would make them look more usual than new images will. Each image's own
-    details then come from a scale that it had no part in.
+    If `crossed`, each image's own details come from a scale that it had no part in.
     """
 
     def select(which: np.ndarray) -> Details:
         return {name: values[torch.from_numpy(which)] for name, values in held.measured.items()}
 
-    crossed = isinstance(model, PerProduct) and model.scale_may_overfit and once.sum() >= _FOLDS
-    count = _FOLDS if crossed else 1
+    count = min(_FOLDS, once.sum()) if crossed and once.sum() >= products.FEWEST else 1
     fold = (np.cumsum(once) - 1) % count
     pieces = []
     for index in range(count):

@@ -8,9 +8,9 @@ import numpy as np
 from oneclass.runtime import progress
 
 _NAMED = 50
-_FEWEST = 8  # images, to say what is far
+_FEWEST = 8  # images, to say what is far on an unknown scale
 _FAR = 7  # times the way from the median to the 80th percentile: 5.9 σ for a Gaussian
-_LEAST_WAY = 0.7  # for scores in standard deviations, which few images may understate
+_FAR_IF_GAUSSIAN = 3.25  # above the median of a soft maximum: about 5 σ in one of its parts
 
 ODD, RARE = "far outside the rest", "one of under five of its kind"
 
@@ -37,10 +37,12 @@ def remarks(set_aside: Sequence[SetAside], kept: int) -> list[str]:
     ]
 
 
-def far_out(scores: np.ndarray, held_out: np.ndarray, standardised: bool) -> np.ndarray:
-    """Mark the scores that are far above those of held-out images, of which a fifth may be too."""
-    if len(held_out) < _FEWEST:
-        return np.zeros(len(scores), bool)
+def far_out(scores: np.ndarray, held_out: np.ndarray, gaussian: bool) -> np.ndarray:
+    """Mark the scores that are far above those of held-out images, of which a fifth may be too.
+
+    `gaussian` says that good images' scores have a known spread and short tails, as `auto`'s do.
+    """
     median, high = np.quantile(held_out, [0.5, 0.8])
-    way = max(high - median, _LEAST_WAY if standardised else 0)
-    return (scores > median + _FAR * way) & (way > 0)
+    if gaussian:
+        return scores > median + _FAR_IF_GAUSSIAN
+    return (scores > median + _FAR * (high - median)) & (high > median) & (len(held_out) >= _FEWEST)

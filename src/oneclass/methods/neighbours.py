@@ -24,6 +24,7 @@ from oneclass.models.neighbours import Neighbours, PatchBank
 from oneclass.runtime.kernels import linear
 
 _AXES = 64
+_AREA_OFFSET = -1.5  # it is there for large defects, and would blur the verdict on small ones
 _SLIGHT_ENLARGEMENT = 1.5
 _REPEATED_LAYOUT = 0.05  # unexplained at most, as before a fixed camera
 
@@ -125,7 +126,9 @@ class Auto(ClosedFormMethod):
             exposure=Exposure.of(exposures, train.subset(accepted)["exposure"]),
             looks=looks,
             worst=math.ceil(self.patch.worst_share * looks[-1][2]),
-            offsets=torch.tensor([-tiny, layout_offset - 2 * tiny, self.whole_offset]),
+            offsets=torch.tensor(
+                [-tiny, layout_offset - 2 * tiny, self.whole_offset, _AREA_OFFSET - tiny]
+            ),
         )
         if isinstance(model, TaughtInspector) and self.defects is not None:
             model.known = inference.measure(model, self.defects, "Learning the defects")

@@ -61,7 +61,8 @@ class TaughtInspector(Inspector):
         parts = ((self.columns(self.known) - centre) / spread)[:, : len(PARTS)]
         usual = parts.clamp(-1, 4).mean(0)
         self.shifts.copy_((usual - usual.max()) / 2)
-        by_patches = (parts + self.offsets.cpu()).softmax(1).mean(0)[PARTS.index("patch")]
+        shares = (parts + self.offsets.cpu()).softmax(1).mean(0)
+        by_patches = shares[PARTS.index("patch")] + shares[PARTS.index("area")]
         self.gain.copy_(_GAIN * ((by_patches - 0.2) / 0.3).clamp(0, 1))
 
     def combine(self, standardised: Tensor, exposure: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The default model: patches, layout, the whole image and its exposure, joined into one score."""
 
+import math
 from collections.abc import Mapping
 
 import torch
@@ -13,10 +14,16 @@ from oneclass.models.memory import PatchMemory
 from oneclass.models.products import PerProduct, Products
 from oneclass.runtime.resampling import resized
 
-PARTS = ("patch", "layout", "whole")
+PARTS = ("patch", "layout", "whole", "area")
 REASONS = ("darker than the good images", "brighter than the good images")
-_USUAL_SPREADS = (0.15, 0.35, 0.2)  # of the parts' logarithms, among good images of one product
+_USUAL_SPREADS = (
+    0.15,
+    0.35,
+    0.2,
+    0.08,
+)  # of the parts' logarithms, among good images of one product
 _SOFTNESS = 1.5  # of the maximum, in standard deviations
+_AREA = 0.05  # of the patches, whose mean distance shows a large defect
 _WORST_CELLS = 5  # of the layout
 _SURROUNDINGS = 7  # patches across
 
@@ -83,6 +90,7 @@ class Inspector(PerProduct):
             "patch_map": patch_map,
             "layout_map": layout_map,
             "whole": whole["score"],
+            "area": _worst(distances, math.ceil(_AREA * distances.shape[1])),
             "exposure": exposure,
             "reason": torch.where(exposure > 2, brighter.long(), -1),  # an index into REASONS
         }
@@ -107,7 +115,11 @@ class Inspector(PerProduct):
     def columns(self, measured: Mapping[str, Tensor]) -> Tensor:
         patch = _worst(measured["patch_map"], self.worst)
         layout = _worst(measured["layout_map"], _WORST_CELLS)
-        return torch.stack([patch, layout, measured["whole"]], 1).clamp(min=1e-4).log()
+        return (
+            torch.stack([patch, layout, measured["whole"], measured["area"]], 1)
+            .clamp(min=1e-4)
+            .log()
+        )
 
     def expected_spread(self, own: Tensor) -> Tensor:
         extra = super().expected_spread(own[len(PARTS) :])
