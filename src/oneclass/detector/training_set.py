@@ -15,13 +15,13 @@ from oneclass.images.sources import ArrayImage, Source
 from oneclass.methods import products
 
 # Degrees of turn, and shifts right and down in shares of the shorter side.
-_NUDGES = ((4, 0.02, 0), (-4, 0, 0.02), (8, -0.03, -0.01), (-8, 0.01, -0.03), (0, -0.02, 0.03))
+_NUDGES = ((4, 0.02, 0), (-4, 0, 0.02))
 _SAME_KIND = 0.5  # the least cosine between the embeddings of two parts of one product
 
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """Features with the columns `label`, `accepted`, `group` (of copies) and `product`."""
+    """Features with the columns `label`, `accepted`, `group` (of copies), `product` and `stand_in`."""
 
     features: Features
     sources: Sequence[Source]  # by the features' `rows`
@@ -45,7 +45,11 @@ class TrainingSet:
             raise OneClassError(f"None of the good images can be read. For one, {found.errors[0]}")
         labels = np.r_[np.repeat(np.arange(len(sizes)), sizes), np.zeros(len(accepted), int)]
         features = found.features.with_columns(
-            label=labels[rows], accepted=is_accepted, group=rows, product=np.zeros_like(rows)
+            label=labels[rows],
+            accepted=is_accepted,
+            group=rows,
+            product=np.zeros_like(rows),
+            stand_in=np.zeros_like(is_accepted),
         )
         return cls(features, sources, found.errors)
 
@@ -87,8 +91,9 @@ class TrainingSet:
         images, ordinary = self.images, np.flatnonzero(~self["accepted"])
         originals = ordinary[np.unique(self["group"][ordinary], return_index=True)[1]]
         copies = [copy for index in originals for copy in _nudged(images[index], extractor)]
-        origin = np.r_[np.arange(len(images)), np.repeat(originals, len(_NUDGES))]
+        origin = np.r_[np.arange(len(images)), np.repeat(originals, len(copies) // len(originals))]
         columns = {name: self[name][origin] for name in ("label", "accepted", "group")}
+        columns["stand_in"] = np.arange(len(origin)) >= len(images)
         if len(originals) == 1:
             columns["group"][len(images) :] = len(origin) + np.arange(len(copies))
         return self.read({"": images + copies}, extractor, cache, outputs).with_columns(**columns)
@@ -128,7 +133,7 @@ def _groups(train: Features) -> np.ndarray:
 
 
 def _nudged(source: Source, extractor: Extractor) -> list[Source]:
-    """Make slightly turned and shifted copies of an image, which stand in for further good ones."""
+    """Make shifted, mirrored and turned copies of an image, which stand in for further good ones."""
     decoded = extractor.pixels(source)
     if isinstance(decoded, UnreadableImage):
         raise decoded
@@ -142,4 +147,8 @@ def _nudged(source: Source, extractor: Extractor) -> list[Source]:
             turn, Image.Resampling.BICUBIC, translate=(right * short, down * short)
         )
         copies.append(np.asarray(moved)[margin:-margin, margin:-margin])
-    return [ArrayImage(source.name, copy) for copy in copies]
+    upright = decoded.pixels
+    copies += [upright[:, ::-1], upright[::-1], upright[::-1, ::-1]]
+    if height == width:
+        copies += [np.rot90(x) for x in (upright, *copies[-3:])]
+    return [ArrayImage(source.name, np.ascontiguousarray(copy)) for copy in copies]

@@ -104,9 +104,8 @@ class Extractor:
             busy = extractor._with_view(view.plan("normal", 224, size, 1))._busy_share(training)
             planned = view.plan(detail, image_size, size, busy)
         extractor = extractor._with_view(planned)
-        extractor.backbone.enlargement = (
-            math.prod(planned.looks[-1].size) / math.prod(size)
-        ) ** 0.5
+        pixels = math.prod(planned.looks[-1].size)
+        extractor.backbone.enlargement = math.sqrt(pixels / math.prod(size))
         return extractor
 
     def _with_view(self, planned: view.View) -> "Extractor":

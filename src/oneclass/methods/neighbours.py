@@ -24,6 +24,7 @@ from oneclass.models.neighbours import Neighbours, PatchBank
 from oneclass.runtime.kernels import linear
 
 _AXES = 64
+_SOFTNESS, _NEARLY_A_MEAN = 1.5, 8.0
 _AREA_OFFSET = -1.5  # it is there for large defects, and would blur the verdict on small ones
 _SLIGHT_ENLARGEMENT = 1.5
 _REPEATED_LAYOUT = 0.05  # unexplained at most, as before a fixed camera
@@ -117,15 +118,19 @@ class Auto(ClosedFormMethod):
         # Where good images don't repeat one layout, that part is mostly noise.
         layout_offset = -math.log(max(unexplained / _REPEATED_LAYOUT, 1))
         # A tiny image holds no fine detail, so what tells it apart is what it shows as a whole.
-        tiny = math.log2(max(backbone.enlargement / _SLIGHT_ENLARGEMENT, 1))
+        tiny = 1.5 * math.log2(max(backbone.enlargement / _SLIGHT_ENLARGEMENT, 1))
+        # Copies of a few images say little about how good ones vary, so no scale is trusted.
+        few = bool(train["stand_in"].any())
+        memory = replace(self.patch, ridge=100, tolerance_power=0) if few else self.patch
         model = (Inspector if self.defects is None else TaughtInspector)(
             products=products.examples_of(train, product),
             whole=self.whole.solve(replace(train, rows=train.rows.repeat(repeats)), backbone),
-            patch=self.patch.solve(train),
+            patch=memory.solve(train),
             layout=layout,
             exposure=Exposure.of(exposures, train.subset(accepted)["exposure"]),
             looks=looks,
             worst=math.ceil(self.patch.worst_share * looks[-1][2]),
+            softness=_NEARLY_A_MEAN if few else _SOFTNESS,
             offsets=torch.tensor(
                 [-tiny, layout_offset - 2 * tiny, self.whole_offset, _AREA_OFFSET - tiny]
             ),

@@ -22,7 +22,6 @@ _USUAL_SPREADS = (
     0.2,
     0.08,
 )  # of the parts' logarithms, among good images of one product
-_SOFTNESS = 1.5  # of the maximum, in standard deviations
 _AREA = 0.05  # of the patches, whose mean distance shows a large defect
 _WORST_CELLS = 5  # of the layout
 _SURROUNDINGS = 7  # patches across
@@ -32,7 +31,7 @@ class Inspector(PerProduct):
     """Joins the parts by a soft maximum, so that any can raise the alarm and mild doubts add up.
 
     `looks` has the rows, columns and number of patches of each close look, the finest last.
-    `offsets` are added to the parts, in standard deviations.
+    `offsets` are added to the parts. They and the maximum's `softness` are in standard deviations.
     """
 
     reads = ("embedding", "close_patches", "close_places", "overview", "exposure")
@@ -43,6 +42,7 @@ class Inspector(PerProduct):
     layout: Layout
     looks: list[list[int]]
     worst: int
+    softness: float
     offsets: Tensor
     exposure: Exposure
 
@@ -55,6 +55,7 @@ class Inspector(PerProduct):
         exposure: Exposure,
         looks: list[list[int]],
         worst: int,
+        softness: float,
         offsets: Tensor,
     ) -> None:
         super().__init__(
@@ -65,6 +66,7 @@ class Inspector(PerProduct):
             layout=layout,
             looks=looks,
             worst=worst,
+            softness=softness,
             offsets=offsets,
             exposure=exposure,
         )
@@ -128,7 +130,8 @@ class Inspector(PerProduct):
     def combine(self, standardised: Tensor, exposure: Tensor) -> Tensor:
         """Turn the standardised columns and the exposure's score into the image's."""
         parts = standardised + self.offsets.to(standardised.device)
-        return _SOFTNESS * (torch.cat([parts, exposure[:, None]], 1) / _SOFTNESS).logsumexp(1)
+        doubts = torch.cat([parts, exposure[:, None]], 1)
+        return self.softness * (doubts / self.softness).logsumexp(1)
 
     def join(self, measured: Mapping[str, Tensor]) -> Details:
         centre, spread = self.scale(measured)
