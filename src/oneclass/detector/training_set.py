@@ -21,7 +21,7 @@ _SAME_KIND = 0.5  # the least cosine between the embeddings of two parts of one 
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """Features with the columns `label`, `accepted`, `group` (of copies), `product` and `stand_in`."""
+    """Features, and each image's `label`, `accepted`, `group`, `product` and `stand_in`."""
 
     features: Features
     sources: Sequence[Source]  # by the features' `rows`
@@ -133,7 +133,7 @@ def _groups(train: Features) -> np.ndarray:
 
 
 def _nudged(source: Source, extractor: Extractor) -> list[Source]:
-    """Make shifted, mirrored and turned copies of an image, which stand in for further good ones."""
+    """Make shifted, mirrored and turned copies of an image, to stand in for more good ones."""
     decoded = extractor.pixels(source)
     if isinstance(decoded, UnreadableImage):
         raise decoded

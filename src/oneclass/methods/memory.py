@@ -52,11 +52,11 @@ class Memory:
         whitening = whitening_for(residuals, self.ridge)
         patches, keys, marks = patches[kept], keys[kept], torch.zeros(len(kept))
         if accepted.any():
-            limit = rarity.quantile(0.99)
+            limit = rarity.quantile(0.95)
             extra, excess = _unusual(train.subset(accepted), axes, keys, limit, self.bank_size // 2)
             patches, keys = torch.cat([patches, extra]), torch.cat([keys, _projected(extra, axes)])
             at_limit = (limit / usual + 0.1) ** self.tolerance_power
-            tolerance = torch.cat([tolerance, at_limit * excess.clamp(min=1).sqrt()])
+            tolerance = torch.cat([tolerance, at_limit * excess.clamp(min=1)])
             marks = torch.cat([marks, (excess > 1).float()])
         return PatchMemory(
             bank=patches,

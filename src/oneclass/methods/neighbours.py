@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import PositiveInt
@@ -12,22 +11,17 @@ from torch import Tensor
 from oneclass.backbones import Backbone
 from oneclass.backbones.view import Detail
 from oneclass.features import Features
-from oneclass.methods import inference, products
+from oneclass.methods import inference, inspection, products
 from oneclass.methods.base import ClosedFormMethod, Share
 from oneclass.methods.layout import fit_layout
 from oneclass.methods.memory import Memory
 from oneclass.models import Model
 from oneclass.models.defects import TaughtInspector
-from oneclass.models.exposure import Exposure
 from oneclass.models.inspector import Inspector
 from oneclass.models.neighbours import Neighbours, PatchBank
 from oneclass.runtime.kernels import linear
 
 _AXES = 64
-_SOFTNESS, _NEARLY_A_MEAN = 1.5, 8.0
-_AREA_OFFSET = -1.5  # it is there for large defects, and would blur the verdict on small ones
-_SLIGHT_ENLARGEMENT = 1.5
-_REPEATED_LAYOUT = 0.05  # unexplained at most, as before a fixed camera
 
 
 class KNN(ClosedFormMethod):
@@ -104,36 +98,20 @@ class Auto(ClosedFormMethod):
         return replace(self, defects=defects)
 
     def solve(self, train: Features, backbone: Backbone) -> Model:
-        view, accepted = backbone.spec.view, train["accepted"].numpy()
-        if view and backbone.skips_patches:
-            looks = [[*look.grid, look.patches] for look in view.looks]
-        else:
-            looks = [[*train.shape("overview")[:2], train.shape("close_patches")[0]]]
-        # Repeated, the accepted images' differences from the rest count as usual ones.
-        repeats = np.where(accepted, max(len(train) // (4 * max(accepted.sum(), 1)), 1), 1)
-        product = train["product"].numpy()
-        ordinary = (train.subset((product == p) & ~accepted) for p in range(product.max() + 1))
-        exposures = [images["exposure"] for images in ordinary]
-        layout, unexplained = fit_layout(train)
-        # Where good images don't repeat one layout, that part is mostly noise.
-        layout_offset = -math.log(max(unexplained / _REPEATED_LAYOUT, 1))
-        # A tiny image holds no fine detail, so what tells it apart is what it shows as a whole.
-        tiny = 1.5 * math.log2(max(backbone.enlargement / _SLIGHT_ENLARGEMENT, 1))
         # Copies of a few images say little about how good ones vary, so no scale is trusted.
         few = bool(train["stand_in"].any())
         memory = replace(self.patch, ridge=100, tolerance_power=0) if few else self.patch
+        layout, unexplained = fit_layout(train)
+        looks = inspection.looks_of(train, backbone)
         model = (Inspector if self.defects is None else TaughtInspector)(
-            products=products.examples_of(train, product),
-            whole=self.whole.solve(replace(train, rows=train.rows.repeat(repeats)), backbone),
+            products=products.examples_of(train, train["product"].numpy()),
+            whole=self.whole.solve(inspection.with_accepted_repeated(train), backbone),
             patch=memory.solve(train),
             layout=layout,
-            exposure=Exposure.of(exposures, train.subset(accepted)["exposure"]),
+            exposure=inspection.fit_exposure(train),
             looks=looks,
             worst=math.ceil(self.patch.worst_share * looks[-1][2]),
-            softness=_NEARLY_A_MEAN if few else _SOFTNESS,
-            offsets=torch.tensor(
-                [-tiny, layout_offset - 2 * tiny, self.whole_offset, _AREA_OFFSET - tiny]
-            ),
+            **inspection.joining(self.whole_offset, unexplained, backbone.enlargement, few),
         )
         if isinstance(model, TaughtInspector) and self.defects is not None:
             model.known = inference.measure(model, self.defects, "Learning the defects")
