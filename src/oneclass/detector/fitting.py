@@ -166,8 +166,12 @@ def _fit_without_strays(
         odd = strays.far_out(found.scores, found.held_out["score"].numpy(), gaussian)
         if not (odd := odd & ~train["accepted"]).any():
             break
-        set_aside += [SetAside(image.name, strays.ODD) for image in train.subset(odd).images]
-        found = _fit_and_score(method, train.subset(~odd), training, rate)
+        if (searched := train.with_odd_groups_searched(odd)).different > train.different:
+            train = searched
+        else:
+            set_aside += [SetAside(image.name, strays.ODD) for image in train.subset(odd).images]
+            train = train.subset(~odd)
+        found = _fit_and_score(method, train, training, rate)
     return found, set_aside
 
 

@@ -44,6 +44,6 @@ def far_out(scores: np.ndarray, held_out: np.ndarray, gaussian: bool) -> np.ndar
     """
     median, high = np.quantile(held_out, [0.5, 0.8])
     if gaussian:
-        # More images reach further out by chance, and one of them matters less to the threshold.
-        return scores > median + _FAR_IF_GAUSSIAN + np.log(max(len(held_out) / 30, 1))
+        # Good images reach further out by chance if there are many, or too few for a sure scale.
+        return scores > median + _FAR_IF_GAUSSIAN + abs(np.log(len(held_out) / 30))
     return (scores > median + _FAR * (high - median)) & (high > median) & (len(held_out) >= _FEWEST)

@@ -1,6 +1,6 @@
 """Turn good images into the rows that a method is fitted on."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -81,6 +81,11 @@ class TrainingSet:
         # A good image that is also accepted is accepted, and its copies are with it.
         return distinct.with_columns(group=groups, accepted=np.isin(groups, groups[accepted]))
 
+    def with_odd_groups_searched(self, odd: np.ndarray) -> "TrainingSet":
+        """Take a large group of `odd` images for a product, whose parts may be no copies at all."""
+        groups = _regrouped(self.features, self["group"], lambda rows: bool(odd[rows].all()))
+        return self.with_columns(group=groups)
+
     def with_nudged_copies(
         self, extractor: Extractor, cache: FeatureCache, outputs: Collection[str]
     ) -> "TrainingSet":
@@ -95,7 +100,7 @@ class TrainingSet:
         columns = {name: self[name][origin] for name in ("label", "accepted", "group")}
         columns["stand_in"] = np.arange(len(origin)) >= len(images)
         if len(originals) == 1:
-            columns["group"][len(images) :] = len(origin) + np.arange(len(copies))
+            columns["group"][len(images) :] = self["group"].max() + 1 + np.arange(len(copies))
         return self.read({"": images + copies}, extractor, cache, outputs).with_columns(**columns)
 
     def with_products(self) -> "TrainingSet":
@@ -122,13 +127,23 @@ def _groups(train: Features) -> np.ndarray:
     it would be judged by that other alone, which would put the threshold above every defect.
     """
     groups = copy_groups(train["thumbnail"])
-    sizes = np.bincount(groups)
-    for group in np.flatnonzero((sizes >= products.FEWEST) & (sizes > len(train) / 5)):
-        rows = np.flatnonzero(groups == group)
-        first, others = train.subset(rows[:1])["embedding"], train.subset(groups != group)
-        likeness = (F.cosine_similarity(first, some["embedding"]) for some in others.batches(1024))
-        if all(cosines.max() < _SAME_KIND for cosines in likeness):
-            groups[rows] = rows[copy_groups(train.subset(rows)["thumbnail"])]
+
+    def unlike_the_rest(rows: np.ndarray) -> bool:
+        first = train.subset(rows[:1])["embedding"]
+        others = train.subset(np.delete(np.arange(len(train)), rows)).batches(1024)
+        return all(F.cosine_similarity(first, x["embedding"]).max() < _SAME_KIND for x in others)
+
+    return _regrouped(train, groups, unlike_the_rest)
+
+
+def _regrouped(
+    train: Features, groups: np.ndarray, is_apart: Callable[[np.ndarray], bool]
+) -> np.ndarray:
+    """Search each large group whose rows are apart for copies again, as a folder of its own."""
+    groups, (names, sizes) = groups.copy(), np.unique(groups, return_counts=True)
+    for group in names[(sizes >= products.FEWEST) & (sizes > len(train) / 5)]:
+        if is_apart(rows := np.flatnonzero(groups == group)):
+            groups[rows] = groups.max() + 1 + copy_groups(train.subset(rows)["thumbnail"])
     return groups
 
 

@@ -10,6 +10,7 @@ from oneclass.models.inspector import PARTS, Inspector
 
 _SUSPECTS = 16  # an image's worst patches, which are all that is searched for known defects
 _DEFECTIVE = 3  # of those, which are taken to show a bad image's defect
+_FOLDS = 4
 _GAIN = 0.35  # of each of the two discriminants, in standard deviations
 
 
@@ -44,19 +45,31 @@ class TaughtInspector(Inspector):
         return {"suspects": torch.stack(both, 1)}
 
     def columns(self, measured: Mapping[str, Tensor]) -> Tensor:
-        suspects = measured["suspects"]
-        likeness = (suspects * self.discriminants.to(suspects.device)[:, None]).sum(3)
-        worst = likeness.topk(min(2, likeness.shape[2])).values.mean(2)
-        return torch.cat([super().columns(measured), worst], 1)
+        likeness = measured.get("likeness")
+        likeness = self._likeness(measured["suspects"]) if likeness is None else likeness
+        return torch.cat([super().columns(measured), likeness], 1)
 
-    def standardise_on(self, held_out: Mapping[str, Tensor]) -> None:
+    def _likeness(self, suspects: Tensor) -> Tensor:
+        each = (suspects * self.discriminants.to(suspects.device)[:, None]).sum(3)
+        return each.topk(min(2, each.shape[2])).values.mean(2)
+
+    def _fit_discriminants(self, suspects: Tensor) -> None:
         for index in range(2):
-            good = held_out["suspects"][:, index].flatten(0, 1)
+            good = suspects[:, index].flatten(0, 1)
             bad = self.known["suspects"][:, index, :_DEFECTIVE].flatten(0, 1)
-            covariance = good.T.cov()
+            covariance = good.T.cov(correction=0)
             covariance.diagonal().add_(covariance.diagonal().mean() + 1e-9)
             self.discriminants[index] = torch.linalg.solve(covariance, bad.mean(0) - good.mean(0))
-        super().standardise_on(held_out)
+
+    def standardise_on(self, held_out: Mapping[str, Tensor]) -> None:
+        # A discriminant scores its own good images too evenly, so its scale is cross-fitted.
+        suspects = held_out["suspects"]
+        fold, likeness = torch.arange(len(suspects)) % _FOLDS, torch.empty(len(suspects), 2)
+        for index in fold.unique():
+            self._fit_discriminants(suspects[fold != index])
+            likeness[fold == index] = self._likeness(suspects[fold == index])
+        self._fit_discriminants(suspects)
+        super().standardise_on({**held_out, "likeness": likeness})
         centre, spread = self.scale(self.known)
         parts = ((self.columns(self.known) - centre) / spread)[:, : len(PARTS)]
         usual = parts.clamp(-1, 4).mean(0)
