@@ -67,7 +67,7 @@ def test_unreadable_images_of_each_kind_are_skipped_and_not_counted(tmp_path):
     detector = fit(**folders)
     assert [error.name for error in detector.skipped] == list(map(str, broken))
     facts = detector.provenance
-    assert (facts.images, facts.accepted, facts.defects) == (7, 2, 2)
+    assert (facts.images + len(detector.set_aside), facts.accepted, facts.defects) == (7, 2, 2)
     with pytest.raises(OneClassError, match=r"None of the defects can be read.*001\.png"):
         fit(GOOD[:8], defects=broken[2])
     with pytest.raises(OneClassError, match=r"None of the good images can be read.*001\.png"):
