@@ -9,6 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from oneclass.features import Features
 from oneclass.methods import layout
+from oneclass.methods.gaussian import whitening_for
 from oneclass.models import memory
 
 
@@ -86,3 +87,10 @@ def test_the_layout_error_is_a_ridge_regressions_whitened_by_left_out_images():
     errors = np.concatenate([error(known, image) for image in asked])
     expected = np.sqrt((errors @ np.linalg.inv(moments) * errors).sum(1))
     assert model(torch.from_numpy(new)).flatten().numpy() == pytest.approx(expected, rel=2e-3)
+
+
+def test_whitened_rows_of_two_fits_are_on_the_same_axes():
+    """Or the residuals that teach the defects, which come from several folds, would not compare."""
+    rows = torch.randn(4000, 8, generator=torch.Generator().manual_seed(0))
+    first, second = (whitening_for(half, ridge=0.5) for half in rows.split(2000))
+    assert torch.allclose(first, second, atol=0.05)

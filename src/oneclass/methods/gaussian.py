@@ -49,7 +49,8 @@ def whitening_for(errors: Tensor, ridge: float) -> Tensor:
     """Make the matrix that whitens such rows, with a ridge in mean eigenvalues."""
     columns = errors.T.contiguous()
     values, vectors = torch.linalg.eigh(linear(columns, columns) / len(errors))
-    return (vectors / (values.clamp(min=0) + ridge * values.mean() + 1e-9).sqrt()).T.contiguous()
+    # Turned back, so that whitened rows of different fits are on the same axes.
+    return (vectors / (values.clamp(min=0) + ridge * values.mean() + 1e-9).sqrt()) @ vectors.T
 
 
 class Mahalanobis(ClosedFormMethod):
