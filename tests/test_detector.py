@@ -16,7 +16,8 @@ from conftest import run, run_apart, save_all
 from hydra import compose, initialize
 from PIL import Image, ImageDraw
 
-from oneclass import Detector, OneClassError
+from oneclass import Detector, OneClassError, bgr
+from oneclass.commands.paths import sources_in
 from oneclass.features import Extractor
 
 
@@ -293,7 +294,31 @@ def test_scoring_streams_in_constant_memory(digits):
         tracemalloc.stop()
         return most
 
-    assert peak(10_000) < 1.5 * peak(1_000)
+    assert peak(1_000) < peak(100) + 100_000
+
+
+@pytest.mark.parametrize("wrap", [iter, bgr, lambda camera: [camera]], ids=["plain", "bgr", "list"])
+def test_a_generators_frame_gets_its_verdict_before_the_next_is_taken(wrap, digits, tmp_path):
+    detector, frames, taken = quick(digits[0][:10]), digits[0][10:16], []
+    paths = sorted(save_all(tmp_path, frames).iterdir())
+
+    def camera():
+        for item in (frames[0], Image.fromarray(frames[1]), paths[2], frames[3:, :, :, None]):
+            taken.append(item)
+            yield item
+
+    seen = [(len(taken), verdict.score) for verdict in detector.inspect(wrap(camera()))]
+    assert [count for count, _ in seen] == [1, 2, 3, 4, 4, 4]
+    assert [score for _, score in seen] == pytest.approx(detector.score(frames), rel=1e-4)
+
+
+def test_folders_and_lists_go_in_batches(digits, tmp_path):
+    detector, sizes = quick(digits[0][:10]), []
+    folder = save_all(tmp_path, digits[0][:6])
+    detector.extractor.backbone.register_forward_pre_hook(lambda _, x: sizes.append(len(x[0])))
+    for images in (folder, list(digits[0][:6]), sources_in(list(map(str, folder.iterdir())))):
+        assert len(list(detector.inspect(images))) == 6
+    assert sizes == [6, 6, 6]
 
 
 def test_a_camera_may_reuse_its_buffer(digits):

@@ -17,7 +17,8 @@ from oneclass.detector.strays import SetAside
 from oneclass.detector.verdict import Outcome, Verdict
 from oneclass.errors import OneClassError, UnreadableImage
 from oneclass.features.extraction import Row
-from oneclass.images.sources import Source, as_sources
+from oneclass.images.decoding import Decoded
+from oneclass.images.sources import Source, as_bursts, as_sources
 from oneclass.models.inspector import REASONS
 from oneclass.runtime import hardware, progress
 
@@ -94,23 +95,44 @@ class Detector(detector_file.Contents):
         return self.calibration.heat_range
 
     def inspect(self, images: Any) -> Iterator[Outcome]:
-        """Each image's verdict or its error, in order, as they come, in constant memory."""
-        return self._outcomes(images, locate=True)
+        """Yield each image's verdict or its error, in order and in constant memory.
 
-    def _outcomes(self, images: Any, locate: bool) -> Iterator[Outcome]:
-        pipeline = Pipeline(self.extractor.backbone, self.model, self.extractor.region)
+        A generator's frame gets its verdict before the next is taken. Folders go in batches.
+        """
+        bursts = as_bursts(images, grey=self.provenance.grey)
+        return self._outcomes(bursts, locate=True)
+
+    def inspect_decoded(self, source: Source, decoded: Decoded) -> Outcome:
+        """Judge what `extractor.pixels` made of one image, so that another thread can decode."""
+        (row,) = self.extractor.compute([decoded], self._pipeline())
+        return self._outcome(source, row, locate=True)
+
+    def shape_error(self, source: Source, size: Sequence[int]) -> UnreadableImage | None:
+        """Return the error for an image whose shape is unlike that of all the training images."""
         usual = self.provenance.image_size if self.provenance.one_shape else None
-        for source, row in self.extractor.rows(self._sources(images), pipeline):
-            if isinstance(row, UnreadableImage):
-                yield row
-            elif usual and not shapes.alike(size := row["size"].tolist(), usual):
-                reason = f"{shapes.mismatch(size, usual)}; check the camera, or fit on both shapes"
-                yield UnreadableImage(source.name, reason)
-            elif not np.isfinite(row["score"]):  # NaN would pass any threshold
-                yield UnreadableImage(source.name, "its score is not a number; fit again")
-            else:
-                verdict = self._verdict(source, row)
-                yield self._located(verdict) if locate else verdict
+        if not usual or shapes.alike(size, usual):
+            return None
+        reason = f"{shapes.mismatch(size, usual)}; check the camera, or fit on both shapes"
+        return UnreadableImage(source.name, reason)
+
+    def _pipeline(self) -> Pipeline:
+        return Pipeline(self.extractor.backbone, self.model, self.extractor.region)
+
+    def _outcomes(self, bursts: Iterable[Iterable[Source]], locate: bool) -> Iterator[Outcome]:
+        pipeline = self._pipeline()
+        for burst in bursts:
+            for source, row in self.extractor.rows(burst, pipeline):
+                yield self._outcome(source, row, locate)
+
+    def _outcome(self, source: Source, row: Row | UnreadableImage, locate: bool) -> Outcome:
+        if isinstance(row, UnreadableImage):
+            return row
+        if error := self.shape_error(source, row["size"].tolist()):
+            return error
+        if not np.isfinite(row["score"]):  # NaN would pass any threshold
+            return UnreadableImage(source.name, "its score is not a number; fit again")
+        verdict = self._verdict(source, row)
+        return self._located(verdict) if locate else verdict
 
     def _verdict(self, source: Source, row: Row) -> Verdict:
         score, classes = float(row["score"]), self.provenance.classes
@@ -139,7 +161,7 @@ class Detector(detector_file.Contents):
         return as_sources(images, name, grey=self.provenance.grey)
 
     def _verdicts(self, images: Any) -> Iterator[Verdict]:
-        for outcome in self._outcomes(images, locate=False):
+        for outcome in self._outcomes([self._sources(images)], locate=False):
             if isinstance(outcome, UnreadableImage):
                 raise outcome
             yield outcome

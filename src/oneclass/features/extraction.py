@@ -157,7 +157,7 @@ class Extractor:
         """Give each source, in order, its row of what `compute` makes of a batch, or its error."""
         for batch, decoded in self._decoded(sources):
             good = [item for item in decoded if not isinstance(item, UnreadableImage)]
-            computed = self._compute(good, compute) if good else iter(())
+            computed = self.compute(good, compute) if good else iter(())
             for source, item in zip(batch, decoded, strict=True):
                 yield source, item if isinstance(item, UnreadableImage) else next(computed)
 
@@ -172,9 +172,10 @@ class Extractor:
 
         return (row for _, row in self.rows(sources, in_a_full_batch))
 
-    def _compute(
+    def compute(
         self, decoded: list[decoding.Decoded], compute: Callable[[Tensor], Mapping[str, Tensor]]
     ) -> Iterator[Row]:
+        """Give each decoded image its row of what `compute` makes of them as one batch."""
         stacked = torch.from_numpy(np.stack([item.pixels for item in decoded]))
         stacked = stacked.to(self.backbone.device)
         with torch.no_grad(), hardware.repeatable():

@@ -1,5 +1,6 @@
 """Sources to pixels: upright, opaque, 8 bits deep and of the size that is asked for."""
 
+import io
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,7 +14,15 @@ from oneclass.errors import UnreadableImage, first_line
 from oneclass.images import formats
 from oneclass.images.formats import MAX_PIXELS, ORIENTATION, Deep, Opened
 from oneclass.images.levels import Extent, Levels
-from oneclass.images.sources import ArrayImage, BrokenImage, FileImage, Glyph, PillowImage, Source
+from oneclass.images.sources import (
+    ArrayImage,
+    BrokenImage,
+    EncodedImage,
+    FileImage,
+    Glyph,
+    PillowImage,
+    Source,
+)
 from oneclass.runtime import process
 
 T = TypeVar("T")
@@ -163,7 +172,7 @@ def _picture(
             image.putalpha(opened.opacity)
         image = formats.upright(image, opened.orientation)
     else:
-        if at_least and isinstance(source, FileImage) and not box:
+        if at_least and isinstance(source, FileImage | EncodedImage) and not box:
             size = _upright_size(opened)
             reduced_from = size if opened.draft(None, at_least) else None
         image = loaded_upright(opened)
@@ -218,24 +227,31 @@ def read(source: Source, use: Callable[[Opened], T]) -> T:
     except Image.UnidentifiedImageError:
         reason = "not an image in a supported format; save it as PNG, JPEG or TIFF"
     except Image.DecompressionBombError:
-        reason = formats.TOO_LARGE
+        reason = formats.too_large(_most_pixels(source))
     except Exception as error:  # decoders raise many kinds on damaged files
         reason = first_line(error)
     # Raised out here, it has no cause whose traceback would keep the pixels alive.
     raise UnreadableImage(source.name, reason)
 
 
+def _most_pixels(source: Source) -> int:
+    return min(source.max_pixels, MAX_PIXELS) if isinstance(source, EncodedImage) else MAX_PIXELS
+
+
 def _open_and(use: Callable[[Opened], T], source: Source) -> T:
     with ExitStack() as held:
 
         def admit(width: int, height: int) -> None:
-            if width * height > MAX_PIXELS:
-                raise ValueError(formats.TOO_LARGE)
+            if width * height > (limit := _most_pixels(source)):
+                raise ValueError(formats.too_large(limit))
             held.enter_context(_BUDGET.reserved(width * height))
 
         match source:
             case FileImage():
                 return use(held.enter_context(formats.open_file(source.path, admit)))
+            case EncodedImage():
+                content = io.BytesIO(source.content)
+                return use(held.enter_context(formats.open_content(content, admit)))
             case ArrayImage():
                 admit(source.array.shape[1], source.array.shape[0])
                 return use(formats.from_array(source.array))

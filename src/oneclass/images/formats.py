@@ -7,7 +7,6 @@ tifffile and imagecodecs. Whatever can't be read rightly raises a ValueError tha
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import imagecodecs
@@ -20,7 +19,6 @@ from oneclass.images.levels import Span
 from oneclass.images.sources import RAW_SUFFIXES
 
 MAX_PIXELS = 120_000_000
-TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels; shrink it or cut it into tiles"
 ORIENTATION = 0x0112  # the EXIF tag
 _RAW = "camera raw; develop it and save it as PNG or TIFF"
 _STACK = "a stack of pages or frames; save each as a file of its own"
@@ -51,6 +49,11 @@ Opened = Image.Image | Deep  # the former perhaps not decoded yet
 Admit = Callable[[int, int], None]  # is told the width and height before any pixel is decoded
 
 
+def too_large(limit: int) -> str:
+    """Word the refusal of an image that has over `limit` pixels."""
+    return f"over the limit of {limit // 10**6} megapixels; shrink it or cut it into tiles"
+
+
 def upright(image: Image.Image, orientation: int) -> Image.Image:
     """Apply an EXIF turn. Pillow's own function rewrites the tags, and fails on odd ones."""
     return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
@@ -64,26 +67,33 @@ def open_file(path: str, admit: Admit) -> Iterator[Opened]:
         raise ValueError("no such file, or no permission to read it; check the path")
     if path.lower().endswith(RAW_SUFFIXES):
         raise ValueError(_RAW)
-    with open(path, "rb") as file:
-        head = file.read(26)
-        if not head:
-            raise ValueError("the file is empty")
-        if head[:4] in _TIFF_HEADS and (opened := _tiff(path, head, admit)):
-            yield opened
-            return
-        with Image.open(file, formats=_FORMATS) as image:
-            # Further frames of a TIFF or of a phone's JPEG (MPO) are previews.
-            if image.format not in ("TIFF", "MPO") and getattr(image, "is_animated", False):
-                raise ValueError(_STACK)
-            admit(*image.size)
-            deep = None
-            if image.format == "PNG":
-                deep = _png(image, file, bits=head[24])
-            elif image.format == "JPEG2000" and image.mode in ("LA", "RGB", "RGBA"):
-                deep = _deep_jpeg2000(Path(path).read_bytes())
-            elif head[:2] == b"P6":
-                deep = _deep_ppm(image, file)
-            yield deep or from_pillow(image)
+    with open(path, "rb") as file, open_content(file, admit) as opened:
+        yield opened
+
+
+@contextmanager
+def open_content(file: BinaryIO, admit: Admit) -> Iterator[Opened]:
+    """Open an image file by its content, which may lie on disk or in memory."""
+    head = file.read(26)
+    if not head:
+        raise ValueError("the file is empty")
+    if head[:4] in _TIFF_HEADS and (opened := _tiff(file, head, admit)):
+        yield opened
+        return
+    with Image.open(file, formats=_FORMATS) as image:
+        # Further frames of a TIFF or of a phone's JPEG (MPO) are previews.
+        if image.format not in ("TIFF", "MPO") and getattr(image, "is_animated", False):
+            raise ValueError(_STACK)
+        admit(*image.size)
+        deep = None
+        if image.format == "PNG":
+            deep = _png(image, file, bits=head[24])
+        elif image.format == "JPEG2000" and image.mode in ("LA", "RGB", "RGBA"):
+            file.seek(0)
+            deep = _deep_jpeg2000(file.read())
+        elif head[:2] == b"P6":
+            deep = _deep_ppm(image, file)
+        yield deep or from_pillow(image)
 
 
 def _png(image: Image.Image, file: BinaryIO, bits: int) -> Opened | None:
@@ -97,9 +107,9 @@ def _png(image: Image.Image, file: BinaryIO, bits: int) -> Opened | None:
     return None
 
 
-def _tiff(path: str, head: bytes, admit: Admit) -> Opened | None:
+def _tiff(file: BinaryIO, head: bytes, admit: Admit) -> Opened | None:
     """Decode the full-size page, or return None where Pillow reads it rightly."""
-    with tifffile.TiffFile(path) as tiff:
+    with tifffile.TiffFile(file, offset=0) as tiff:
         pages = [page.aspage() for page in tiff.pages[:8]]
         nested = [inner.aspage() for page in pages if page.pages for inner in page.pages[:8]]
         mosaics = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)

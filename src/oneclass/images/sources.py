@@ -1,9 +1,10 @@
 """Where an image comes from. A source is cheap to hold: nothing is read until it is asked for."""
 
 import hashlib
+import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,17 @@ class FileImage(Source):
                 return f"{hashlib.file_digest(file, 'sha256').hexdigest()}{self.box or ''}"
         except OSError:
             return "unreadable"
+
+
+@dataclass(eq=False)
+class EncodedImage(Source):
+    """An image file's content, in memory."""
+
+    content: bytes = field(repr=False)
+    max_pixels: int
+
+    def hash_content(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
 
 
 @dataclass(eq=False)
@@ -116,19 +128,30 @@ def bgr(images: Any) -> Any:
     return _BGR(images)
 
 
-def as_sources(
-    images: Any, name: str = "image", streamed: bool = False, *, grey: bool = False
-) -> Iterator[Source]:
+def as_sources(images: Any, name: str = "image", *, grey: bool = False) -> Iterator[Source]:
     """Take a path, a folder, a PIL image, an array or a tensor, or any iterable of them.
 
-    Images are read ahead in batches. A stream may reuse or close what it has given, so its images
-    are copied. `grey` says that grey images are expected: an array of (3, H, W) or (4, H, W) is
-    then that many frames, and not one image with its channels first.
+    `grey` says that grey images are expected: an array of (3, H, W) or (4, H, W) is then that many
+    frames, and not one image with its channels first.
+    """
+    return filter(None, _walk(images, name, False, grey))
+
+
+def as_bursts(images: Any, *, grey: bool = False) -> Iterator[Iterator[Source]]:
+    """Give the sources in runs that can be read ahead without waiting for a stream's next item."""
+    runs = itertools.groupby(_walk(images, "image", False, grey), bool)
+    return (filter(None, run) for has_sources, run in runs if has_sources)
+
+
+def _walk(images: Any, name: str, streamed: bool, grey: bool) -> Iterator[Source | None]:
+    """Yield the sources, and None wherever the next one may not exist yet.
+
+    A stream may reuse or close what it has given, so its images are copied.
     """
     if isinstance(images, Source):
         yield images
     elif isinstance(images, _BGR):
-        yield from map(_as_rgb, as_sources(images.images, name, streamed, grey=grey))
+        yield from map(_as_rgb, _walk(images.images, name, streamed, grey))
     elif isinstance(images, str | os.PathLike):
         yield from _from_path(os.path.expanduser(images))
     elif isinstance(images, Image.Image):
@@ -141,7 +164,7 @@ def as_sources(
     elif isinstance(images, torch.Tensor):
         images = images.detach().cpu()
         array = (images.float() if images.is_floating_point() else images).numpy()
-        yield from as_sources(array, name, streamed, grey=grey)
+        yield from _walk(array, name, streamed, grey)
     elif isinstance(images, np.ndarray) and images.dtype.kind in "buif":
         yield from _from_array(images.copy() if streamed else images, name, grey)
     elif isinstance(images, Iterable):
@@ -149,7 +172,10 @@ def as_sources(
         for index, item in enumerate(images):
             # After batches of grey frames, a last one of three or four is such a batch too.
             grey = grey or _is_stack(getattr(item, "shape", ()))
-            yield from as_sources(item, f"{name}[{index}]", streamed, grey=grey)
+            yield from _walk(item, f"{name}[{index}]", streamed, grey)
+            # A generator of sources is a command's listing of its folders.
+            if not isinstance(images, Collection) and not isinstance(item, Source):
+                yield None
     else:
         raise OneClassError(
             f"{name} is of type {type(images).__name__}. "
@@ -168,7 +194,7 @@ def _from_path(path: str) -> Iterator[Source]:
         raise OneClassError(f"There are no images in {path}. Check the path.")
 
 
-def _as_rgb(source: Source) -> Source:
+def _as_rgb(source: Source | None) -> Source | None:
     if not isinstance(source, ArrayImage) or source.array.shape[2:] not in ((3,), (4,)):
         return source
     array = source.array
