@@ -36,4 +36,4 @@ hydra:
       _target_: oneclass.experiments.sweep.Sweep
   help:
     app_name: oneclass train
-    header: "Run an experiment: oneclass train method=occnn backbone=vgg16 dataset=cifar10 [-m]"
+    header: "Run an experiment: oneclass train method=occnn backbone=vgg16 dataset=cifar10 [-m] [--plugin FILE]"

@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from oneclass.errors import OneClassError
+from oneclass.plugins import load_plugin
 
 if TYPE_CHECKING:
     from oneclass.detector import Detector
     from oneclass.images import bgr
 
-__all__ = ["Detector", "OneClassError", "bgr"]
+__all__ = ["Detector", "OneClassError", "bgr", "load_plugin"]
 __version__ = "0.3.0"
 
 

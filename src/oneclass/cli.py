@@ -6,7 +6,7 @@ import sys
 from argparse import ArgumentParser as Parser
 from pathlib import Path
 
-from oneclass import __version__
+from oneclass import __version__, load_plugin
 from oneclass.commands.compare import FORMATS
 from oneclass.errors import explain
 
@@ -21,6 +21,18 @@ def _add_device(parser: Parser) -> None:
     parser.add_argument(
         "--device", choices=("auto", "cpu", "gpu"), default="auto", help="default: %(default)s"
     )
+
+
+def _plugin_option() -> Parser:
+    parser = Parser(prog="oneclass", add_help=False, allow_abbrev=False)
+    parser.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="FILE|MODULE",
+        help="your own code to import first; may be repeated",
+    )
+    return parser
 
 
 def _fit(fit: Parser) -> None:
@@ -153,7 +165,8 @@ def _parser() -> Parser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> Parser:
-        return commands.add_parser(name, help=summary, description=summary)
+        shared = [] if name == "compare" else [_plugin_option()]
+        return commands.add_parser(name, help=summary, description=summary, parents=shared)
 
     _fit(command("fit", "make a detector from a folder of good images"))
     _score(command("score", "judge images with a detector"))
@@ -168,15 +181,20 @@ def _parser() -> Parser:
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
-    parsed = None if arguments[:1] == ["train"] else _parser().parse_args(arguments)
+    if training := arguments[:1] == ["train"]:
+        parsed, overrides = _plugin_option().parse_known_args(arguments[1:])
+    else:
+        parsed = _parser().parse_args(arguments)
     try:
         from oneclass.runtime import environment, process
 
         environment.export()
-        if parsed is None:
-            importlib.import_module("oneclass.experiments.sweep").main(arguments[1:])
+        process.prepare()
+        for plugin in getattr(parsed, "plugin", ()):
+            load_plugin(plugin)
+        if training:
+            importlib.import_module("oneclass.experiments.sweep").main(overrides)
         else:
-            process.prepare()
             importlib.import_module(f"oneclass.commands.{parsed.command}").run(parsed)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

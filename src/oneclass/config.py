@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
+import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from pydantic import ConfigDict, Field, PositiveFloat, TypeAdapter, ValidationError
 
+from oneclass import plugins
 from oneclass.errors import OneClassError, first_line, unknown
 
 T = TypeVar("T")
@@ -60,13 +62,24 @@ def resolved(config: DictConfig) -> Config:
 def build(node: Mapping[str, Any], where: str, **extra: Any) -> Any:
     """Call the node's `_target_` with its other keys."""
     settings = {key: value for key, value in node.items() if key not in ("_target_", "protocol")}
-    return call(pkgutil.resolve_name(node["_target_"]), settings | extra, f"{where}.")
+    if "_target_" not in node:
+        raise OneClassError(f"{where}._target_ is not set. Name its class in the YAML file.")
+    try:
+        target = pkgutil.resolve_name(node["_target_"])
+    except (ImportError, AttributeError, ValueError) as error:
+        raise OneClassError(
+            f"{where}._target_={node['_target_']} can't be found ({first_line(error)}). "
+            "Check its spelling, and name its module with --plugin."
+        ) from error
+    return call(target, settings | extra, f"{where}.")
 
 
 def call(target: Callable[..., T], settings: Mapping[str, Any], prefix: str) -> T:
     """Call `target` once each setting has been checked against its parameter's annotation."""
     is_class = inspect.isclass(target)
-    parameters = inspect.signature(target.__init__ if is_class else target).parameters
+    parameters = inspect.signature(
+        target.__init__ if is_class else target, eval_str=True
+    ).parameters
     checked = {}
     for key, value in settings.items():
         if key not in parameters:
@@ -74,10 +87,16 @@ def call(target: Callable[..., T], settings: Mapping[str, Any], prefix: str) -> 
         if isinstance(value, dict) and "_target_" in value:
             value = build(value, prefix + key)
         checked[key] = _checked(value, parameters[key].annotation, prefix + key)
+    for key, parameter in parameters.items():
+        required = parameter.kind is parameter.KEYWORD_ONLY and parameter.default is parameter.empty
+        if required and key not in checked:
+            raise OneClassError(f"{prefix}{key} is not set. Add {key} to the YAML file.")
     return target(**checked)
 
 
 def _checked(value: Any, annotation: Any, name: str) -> Any:
+    if annotation is inspect.Parameter.empty:
+        return value
     if inspect.isclass(annotation) and isinstance(value, annotation):
         return value
     adapter: TypeAdapter[Any] = TypeAdapter(annotation, config=_CHECKS)
@@ -90,16 +109,43 @@ def _checked(value: Any, annotation: Any, name: str) -> Any:
     raise OneClassError(f"{name}={value} won't do. {errors[0].replace('Input', 'It', 1)}.")
 
 
+def folders() -> list[Path]:
+    """List the folders of YAML files: ours, and then those of plug-ins."""
+    return list(dict.fromkeys([FOLDER, *plugins.conf_folders()]))
+
+
 def choices(group: str) -> list[str]:
-    return sorted(path.stem for path in (FOLDER / group).glob("*.yaml"))
+    return sorted({path.stem for folder in folders() for path in (folder / group).glob("*.yaml")})
+
+
+def refuse_namesakes(group: str, name: str) -> None:
+    """Refuse a choice that two folders offer, since either might be meant."""
+    if len(found := _files(group, name)) > 1:
+        raise OneClassError(
+            f"{found[0]} and {found[1]} are both {group}={name}. Rename the second."
+        )
+
+
+def _files(group: str, name: str) -> list[Path]:
+    return [path for folder in folders() if (path := folder / group / f"{name}.yaml").is_file()]
+
+
+def malformed(error: yaml.YAMLError) -> OneClassError:
+    return OneClassError(f"A YAML file is malformed: {' '.join(str(error).split())}. Correct it.")
 
 
 def _load(group: str, name: str) -> DictConfig:
     """One choice of a group, over the choices of that group which its `defaults` name."""
     if name not in choices(group):
         raise unknown(group, name, choices(group))
-    own = OmegaConf.load(FOLDER / group / f"{name}.yaml")
-    assert isinstance(own, DictConfig)
+    refuse_namesakes(group, name)
+    (path,) = _files(group, name)
+    try:
+        own = OmegaConf.load(path)
+    except yaml.YAMLError as error:
+        raise malformed(error) from error
+    if not isinstance(own, DictConfig):
+        raise OneClassError(f"{path} holds a list. Write its settings as key: value.")
     merged = OmegaConf.create()
     for entry in own.pop("defaults", ["_self_"]):
         base, _, key = entry.partition("@")

@@ -19,6 +19,7 @@ from oneclass.detector.provenance import Provenance
 from oneclass.errors import OneClassError, explain, first_line
 from oneclass.features import Extractor
 from oneclass.images.levels import Levels
+from oneclass.models.description import require_saveable
 from oneclass.runtime import files, hardware, randomness
 
 FORMAT = 2
@@ -41,6 +42,7 @@ class Contents:
 
 def save(path: Path, contents: Contents) -> None:
     """Write a detector in the current format."""
+    require_saveable(contents.model)
     extractor, calibration = contents.extractor, contents.calibration
     backbone = extractor.backbone
     description = {

@@ -1,12 +1,13 @@
 """Run one experiment: build its tasks from the config, then fit and test each target."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from oneclass import config
+from oneclass import config, load_plugin
 from oneclass.datasets.base import ImageDataModule
 from oneclass.detector import Detector, fitting
 from oneclass.errors import unknown
@@ -28,6 +29,7 @@ class Job:
     names: dict[str, str]  # of the method, backbone and dataset chosen
     folder: Path
     group: str | None = None  # of its sweep
+    plugins: Sequence[str] = ()  # that the user named
 
 
 def run(job: Job) -> None:
@@ -41,6 +43,8 @@ def run(job: Job) -> None:
 
 
 def _run(job: Job) -> None:
+    for plugin in job.plugins:  # DDP's processes start afresh
+        load_plugin(plugin)
     _Experiment(job).run()
 
 

@@ -13,14 +13,18 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import hydra
+import yaml
+from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.experimental.callback import Callback
+from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from oneclass import config
+from oneclass import config, plugins
 from oneclass.errors import OneClassError, explain, first_line, unknown
 from oneclass.experiments.folder import FAILURE, settings_of
 from oneclass.reporting import privacy
@@ -48,6 +52,14 @@ def _first_set(*values: Any) -> str:
     return os.path.expanduser(next(str(value) for value in values if value is not None))
 
 
+class _PluginFolders(SearchPathPlugin):
+    """Shows Hydra the `conf` folders of our plug-ins."""
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        for folder in config.folders()[1:]:
+            search_path.append("plug-in", f"file://{folder}")
+
+
 class Sweep(Callback):
     """Remembers the sweep that this process has started."""
 
@@ -69,7 +81,8 @@ class _SingleRunFailed(BaseException):
     """Carries a single run's error out. Hydra would put a line of its own before the message."""
 
 
-def job(composed: DictConfig) -> None:
+def job(composed: DictConfig, named_plugins: list[str]) -> None:
+    """Run one job, in this process or in one that a launcher has started."""
     state = HydraConfig.get()
     in_sweep = state.mode == RunMode.MULTIRUN
     folder = Path(state.runtime.output_dir)
@@ -83,9 +96,13 @@ def job(composed: DictConfig) -> None:
         # Only now, so that mistakes and --help are quick.
         from oneclass.experiments import run as experiment
 
+        for plugin in named_plugins:
+            plugins.load_plugin(plugin)
+        for choice in state.runtime.choices.items():
+            config.refuse_namesakes(*choice)
         names = {group: state.runtime.choices[group] for group in _NAMED}
         group = privacy.alias(Path(state.sweep.dir)) if in_sweep else None
-        experiment.run(experiment.Job(settings, names, folder, group))
+        experiment.run(experiment.Job(settings, names, folder, group, named_plugins))
     except Exception as error:
         if not in_sweep:
             raise _SingleRunFailed from error
@@ -129,6 +146,8 @@ def _in_plain_words(error: Exception) -> Exception:
                 "Slurm needs an extra. Install it: pip install hydra-submitit-launcher"
             )
         return unknown(group or "config", name, error.options or config.choices(group))
+    if isinstance(error, yaml.YAMLError):
+        return config.malformed(error)
     if isinstance(error, OverrideParseException):
         return OneClassError(
             f"Can't read {error.override!r}. Write key=value, and quote a value that has spaces, "
@@ -158,8 +177,10 @@ def main(arguments: list[str]) -> None:
     sys.argv = ["oneclass train", *(_quoted(argument, sweeping) for argument in arguments)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves errors to us
     Sweep.current, failure = None, None
+    Plugins.instance().register(_PluginFolders)
+    named = plugins.named()
     try:
-        hydra.main(str(config.FOLDER), "config", version_base="1.3")(job)()
+        hydra.main(str(config.FOLDER), "config", version_base="1.3")(lambda c: job(c, named))()
     except _SingleRunFailed as carrier:
         failure = carrier.__cause__
     except Exception as error:

@@ -11,7 +11,7 @@ from oneclass.runtime import hardware, progress
 
 
 def device_of(model: Model) -> torch.device:
-    return next(iter(model.state_dict().values())).device
+    return next(iter(model.state_dict().values()), torch.empty(0)).device
 
 
 def inputs_for(model: Model, features: Features) -> list[Tensor]:

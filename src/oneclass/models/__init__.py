@@ -13,7 +13,8 @@ from oneclass.models import (
     tail,
     tsne_map,
 )
-from oneclass.models.base import Joined, Mixture, Model, describe, rebuild
+from oneclass.models.base import Joined, Mixture, Model
+from oneclass.models.description import describe, rebuild
 
 __all__ = [
     "Joined",

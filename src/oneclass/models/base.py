@@ -1,6 +1,5 @@
-"""The model contract, and how a model is described in JSON and rebuilt from it."""
+"""The model contract, and the register of the classes that follow it."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -14,8 +13,13 @@ Details = dict[str, Tensor]
 _CLASSES: dict[str, dict[str, type["Model"]]] = {}  # by name, then by module
 
 
-def _is_built_in(module: str) -> bool:
+def is_built_in(module: str) -> bool:
     return module.startswith("oneclass.models.")
+
+
+def classes_named(name: str) -> Mapping[str, type["Model"]]:
+    """Return the imported model classes of this name, by module."""
+    return _CLASSES.get(name, {})
 
 
 class Model(nn.Module):
@@ -31,8 +35,8 @@ class Model(nn.Module):
 
     def __init_subclass__(cls) -> None:
         namesakes = _CLASSES.setdefault(cls.__name__, {})
-        if _is_built_in(cls.__module__):  # files know these by their name alone
-            for module in filter(_is_built_in, namesakes.keys() - {cls.__module__}):
+        if is_built_in(cls.__module__):  # files know these by their name alone
+            for module in filter(is_built_in, namesakes.keys() - {cls.__module__}):
                 raise OneClassError(
                     f"{module} and {cls.__module__} both define {cls.__name__}. Rename yours."
                 )
@@ -110,62 +114,3 @@ class Mixture(Joined):
 
     def join(self, measured: Mapping[str, Tensor]) -> Details:
         return {"score": self.mix(measured, self.alpha)}
-
-
-def describe(value: Any) -> Any:
-    """Describe a model, or one of its arguments, in JSON. A tensor is described by its shape."""
-    if isinstance(value, Model):
-        arguments = {name: describe(getattr(value, name)) for name in value.argument_names}
-        module = type(value).__module__
-        origin = {} if _is_built_in(module) else {"module": module}
-        return {"model": type(value).__name__, **origin, "arguments": arguments}
-    return {"shape": list(value.shape)} if isinstance(value, Tensor) else value
-
-
-def _find_class(name: str, module: str | None, arguments: Mapping[str, Any]) -> type[Model]:
-    """Find the imported class that a description names, and that takes its arguments.
-
-    Without a module, the built-in class comes first. With one, a user's class of that name may
-    have moved, as from a script's `__main__` to a module.
-    """
-    namesakes = _CLASSES.get(name, {})
-    able = {origin: cls for origin, cls in namesakes.items() if _accepts(cls, arguments)}
-    preferred = [o for o in able if (o == module if module else _is_built_in(o))]
-    found = preferred or [origin for origin in able if not _is_built_in(origin)]
-    if len(found) == 1:
-        return able[found[0]]
-    wanted = f"{name!r} of the module {module!r}" if module else repr(name)
-    if found:
-        raise OneClassError(
-            f"The detector needs the model class {wanted}, and {' and '.join(found)} each have "
-            "one of that name. Import only the one that it was fitted with."
-        )
-    raise OneClassError(
-        f"The detector needs the model class {wanted}, with the arguments ({', '.join(arguments)})."
-        " Import that class before Detector.load, or upgrade oneclass if it is not your own."
-    )
-
-
-def _accepts(cls: type[Model], arguments: Mapping[str, Any]) -> bool:
-    try:
-        inspect.signature(cls.__init__).bind(None, **arguments)
-    except TypeError:
-        return False
-    return True
-
-
-def rebuild(description: Any, state: Mapping[str, Tensor]) -> Model:
-    """Build a model from its description and state. Nothing is imported, so no new code runs."""
-
-    def build(value: Any) -> Any:
-        if not isinstance(value, dict):
-            return value
-        if "shape" in value:
-            return torch.empty(value["shape"])
-        arguments = {name: build(argument) for name, argument in value["arguments"].items()}
-        return _find_class(value["model"], value.get("module"), arguments)(**arguments)
-
-    with torch.device("meta"):  # nothing is allocated or initialised only to be overwritten
-        model: Model = build(description)
-    model.load_state_dict(state, assign=True)
-    return model.eval().requires_grad_(False)

@@ -25,8 +25,8 @@ def auroc(run: dict[str, Any]) -> float | None:
     """Look up the paper's figure, for a run on its backbone, its whole dataset and its protocol."""
     settings, method = run["settings"], run["method"]
     if method.startswith("ocnn"):
-        method = f"ocnn_{settings['method']['activation']}"
-    subset = settings["targets"], settings["dataset"]["max_train"], settings["dataset"]["max_test"]
+        method = f"ocnn_{settings['method'].get('activation')}"
+    subset = settings["targets"], *map(settings["dataset"].get, ("max_train", "max_test"))
     if any(limit is not None for limit in subset) or method not in _METHODS:
         return None
     if run["backbone"] not in _AUROC or _PROTOCOLS.get(run["dataset"]) != run["protocol"]:
