@@ -51,4 +51,5 @@ def run(arguments: Namespace) -> None:
         counts["missing"] += say_each(gallery.write(arguments.report, counts))
     scored = counts["anomalous"] + counts["normal"]
     progress.say(f"{counts['anomalous']} of {scored} images are anomalous. {detector.calibration}")
+    progress.say(detector.drift.summary())
     fail_if_incomplete(counts["error"], counts["missing"])

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
-from oneclass.detector import evaluation, regions, shapes
+from oneclass.detector import drift, evaluation, regions, shapes
 from oneclass.detector import file as detector_file
 from oneclass.detector.calibration import check_recall
 from oneclass.detector.pipeline import Pipeline
@@ -77,7 +78,8 @@ class Detector(detector_file.Contents):
     @classmethod
     def of(cls, fitted: "Calibrated", method: str) -> "Detector":
         stored = fitted.extractor, fitted.model, fitted.calibration, fitted.provenance
-        return cls(method, *stored, fitted.ranking, fitted.unreadable, fitted.set_aside)
+        found = fitted.ranking, fitted.unreadable, fitted.set_aside
+        return cls(method, *stored, fitted.drift_reference, *found)
 
     @property
     def threshold(self) -> float:
@@ -93,6 +95,15 @@ class Detector(detector_file.Contents):
     def heat_range(self) -> tuple[float, float] | None:
         """One colour scale for all its heat maps. None if it makes none."""
         return self.calibration.heat_range
+
+    @cached_property
+    def drift(self) -> drift.Monitor:
+        """Watches the frames of `inspect`, `score` and `predict`, from one call to the next."""
+        return drift.Monitor(self.drift_reference, self.calibration.scores)
+
+    def _unwatched(self) -> "Detector":
+        """Return this detector without its drift check, for images that are not from the line."""
+        return replace(self, drift_reference=None)
 
     def inspect(self, images: Any) -> Iterator[Outcome]:
         """Yield each image's verdict or its error, in order and in constant memory.
@@ -137,6 +148,8 @@ class Detector(detector_file.Contents):
     def _verdict(self, source: Source, row: Row) -> Verdict:
         score, classes = float(row["score"]), self.provenance.classes
         (width, height), anomalous = row["size"].tolist(), score > self.threshold
+        if notice := self.drift.observe(row["appearance"], int(row["product"]), score):
+            progress.say(notice.message)
         return Verdict(
             source,
             score,
@@ -146,6 +159,7 @@ class Detector(detector_file.Contents):
             size=(width, height),
             label=classes[int(row["label"])] if classes and "label" in row else None,
             reason=REASONS[row["reason"]] if anomalous and row.get("reason", -1) >= 0 else None,
+            drift=self.drift.current,
         )
 
     def _located(self, verdict: Verdict) -> Verdict:
@@ -185,7 +199,7 @@ class Detector(detector_file.Contents):
         sources = list(self._sources(image))
         if len(sources) != 1:
             raise OneClassError(f"heatmap takes one image, and got {len(sources)}.")
-        (verdict,) = self._verdicts(sources)
+        (verdict,) = self._unwatched()._verdicts(sources)
         assert verdict.heatmap is not None
         heatmap = Image.fromarray(verdict.heatmap)
         return np.array(heatmap.resize(verdict.size, Image.Resampling.BILINEAR))
@@ -193,7 +207,8 @@ class Detector(detector_file.Contents):
     def evaluate(self, good: Any, bad: Any) -> evaluation.Evaluation:
         """Count the false alarms among `good` images and the catches among `bad` ones."""
         kinds = list(self._sources(good, "good")), list(self._sources(bad, "bad"))
-        return evaluation.evaluate(self.inspect, self.calibration, self.provenance.hashes, *kinds)
+        inspect = self._unwatched().inspect
+        return evaluation.evaluate(inspect, self.calibration, self.provenance.hashes, *kinds)
 
     def with_threshold(
         self,
@@ -223,7 +238,7 @@ class Detector(detector_file.Contents):
             # The same image twice is no more evidence than once.
             sources = list({source.digest: source for source in sources}.values())
             check_recall(recall, len(sources))
-            calibration = self.calibration.at_recall(recall, self.score(sources))
+            calibration = self.calibration.at_recall(recall, self._unwatched().score(sources))
         if shortfall := calibration.shortfall():
             progress.say(shortfall)
         return replace(self, calibration=calibration)
@@ -244,6 +259,7 @@ class Detector(detector_file.Contents):
             "threshold": self.threshold,
             "false_alarm_rate": self.false_alarm_rate,
             "pixel_threshold": self.calibration.pixel_threshold,
+            "drift_check": f"off: {self.drift.off}" if self.drift.off else "on",
         }
 
     def preprocess(self, images: Any) -> np.ndarray:

@@ -15,6 +15,7 @@ from torch import Tensor
 from oneclass import models
 from oneclass.backbones import Backbone, Spec, weights
 from oneclass.detector.calibration import Calibration
+from oneclass.detector.drift import Reference
 from oneclass.detector.provenance import Provenance
 from oneclass.errors import OneClassError, explain, first_line
 from oneclass.features import Extractor
@@ -38,6 +39,7 @@ class Contents:
     model: models.Model
     calibration: Calibration
     provenance: Provenance
+    drift_reference: Reference | None
 
 
 def save(path: Path, contents: Contents) -> None:
@@ -64,6 +66,8 @@ def save(path: Path, contents: Contents) -> None:
     }
     if extractor.region is not None:
         parts["region"] = {"mask": torch.tensor(extractor.region)}
+    if reference := contents.drift_reference:
+        parts["drift"] = {name: torch.tensor(array) for name, array in vars(reference).items()}
     if calibration.peaks is not None:
         parts["calibration"]["peaks"] = torch.tensor(calibration.peaks)
     if "embedding" not in contents.model.reads:  # OC-CNN has a trained tail of its own
@@ -119,12 +123,14 @@ def _rebuild(description: Description, parts: Parts) -> Contents:
         from_copies=description["from_copies"],
         **{name: tensor.numpy() for name, tensor in parts["calibration"].items()},
     )
+    reference = {name: tensor.numpy() for name, tensor in parts.get("drift", {}).items()}
     return Contents(
         description["method"],
         Extractor(backbone, levels, region, description["reduced_jpeg"]),
         models.rebuild(description["model"], parts["model"]),
         calibration,
         Provenance(**description["provenance"]),
+        Reference(**reference) if reference else None,
     )
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oneclass.detector import calibration, shapes, splits, standardising, strays
+from oneclass.detector import calibration, drift, shapes, splits, standardising, strays
 from oneclass.detector.calibration import Calibration
+from oneclass.detector.pipeline import product_of
 from oneclass.detector.provenance import Provenance
 from oneclass.detector.strays import SetAside
 from oneclass.detector.training_set import TrainingSet
@@ -59,6 +60,7 @@ class Calibrated(Fitted):
 
     calibration: Calibration
     provenance: Provenance
+    drift_reference: drift.Reference
     ranking: Sequence[tuple[str, float]]  # of the good images in the model, the least typical first
     set_aside: Sequence[SetAside]
     remarks: Sequence[str]  # for the user
@@ -96,7 +98,7 @@ def fit_calibrated(
 ) -> Calibrated:
     """Fit a model and its threshold, without the images that don't belong among the good ones."""
     extractor = _extractor(method, examples, training)
-    outputs = {*method.reads, "thumbnail", "embedding"}
+    outputs = {*method.reads, "thumbnail", "embedding", "appearance"}
     read = TrainingSet.read(examples.classes, extractor, cache, outputs, examples.accepted)
     real, unreadable = read.with_copies_grouped(), read.unreadable
     _require(1 if method.closed_form else products.FEWEST, real)
@@ -124,6 +126,9 @@ def fit_calibrated(
     remarks = strays.remarks(set_aside, len(kept))
     if (given := int((~read["accepted"]).sum())) > real.different:
         remarks.append(f"With copies as one, the {given} good images count as {real.different}.")
+    reference = _drift_reference(found)
+    if reason := drift.why_off(reference):
+        remarks.append(f"The drift check is off: {reason}.")
     return Calibrated(
         found.model,
         extractor,
@@ -131,6 +136,7 @@ def fit_calibrated(
         unreadable,
         threshold,
         _provenance(method, examples, extractor, list(kept), unreadable),
+        reference,
         [(image.name, score) for image, score in kept.items()],
         set_aside,
         remarks,
@@ -198,6 +204,14 @@ def _fit_and_score(method: Method, train: TrainingSet, training: Training, rate:
     if len(rest := np.setdiff1d(np.arange(len(scores)), held.rows)):
         scores[rest] = inference.evaluate(model, train.features.subset(rest), "Checking")["score"]
     return _Scored(model, train, {name: values[once] for name, values in details.items()}, scores)
+
+
+def _drift_reference(found: _Scored) -> drift.Reference:
+    """Take one real image from each group of copies."""
+    real = found.train.subset(~found.train["stand_in"])
+    once = real.features.subset(np.unique(real["group"], return_index=True)[1])
+    shown = [product_of(found.model, batch["embedding"]).numpy() for batch in once.batches(256)]
+    return drift.Reference(once["appearance"].numpy(), np.concatenate(shown))
 
 
 def _provenance(

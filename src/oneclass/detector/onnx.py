@@ -48,7 +48,7 @@ class _Graph(nn.Module):
         self.outputs = ["score", "anomalous", *(["heatmap"] if detector.heat_range else [])]
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        details = self.pipeline(image)
+        details = self.pipeline.judge(image)
         details["anomalous"] = ~(details["score"] <= self.threshold)  # so that NaN doesn't pass
         return tuple(details[name] for name in self.outputs)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from oneclass.detector import regions
+from oneclass.detector.drift import Drift
 from oneclass.detector.regions import Region, Size
 from oneclass.errors import UnreadableImage
 from oneclass.images.sources import Source
@@ -25,6 +26,7 @@ class Verdict:
     coarse_mask: np.ndarray | None = field(default=None, repr=False)  # of the regions
     label: str | None = None  # the most similar class, if the detector has classes
     reason: str | None = None  # why it is anomalous, where the heat map can't show that
+    drift: Drift | None = None  # the notice that stands for the recent frames, up to this one
 
     def mask(self) -> np.ndarray:
         """True inside the regions, as (height, width) of the upright original."""
@@ -39,7 +41,9 @@ Outcome = Verdict | UnreadableImage
 def record(outcome: Outcome) -> dict[str, Any]:
     """Turn a verdict or an error into the values that every kind of output shows."""
     if isinstance(outcome, UnreadableImage):
-        blank = dict.fromkeys(("image", "score", "anomalous", "error", "p_value", "reason"))
+        blank = dict.fromkeys(
+            ("image", "score", "anomalous", "error", "p_value", "reason", "drift")
+        )
         return blank | {"image": outcome.name, "error": outcome.reason, "regions": []}
     return {
         "image": outcome.source.name,
@@ -50,4 +54,5 @@ def record(outcome: Outcome) -> dict[str, Any]:
         **({} if outcome.label is None else {"label": outcome.label}),
         "reason": outcome.reason,
         "regions": [asdict(region) | {"box": list(region.box)} for region in outcome.regions],
+        "drift": list(outcome.drift.kinds) if outcome.drift else None,
     }

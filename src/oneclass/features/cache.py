@@ -137,15 +137,18 @@ class FeatureCache:
         claimed: dict[int, Path],
         outputs: Collection[str],
     ) -> Iterator[tuple[int, Row | UnreadableImage]]:
-        plain = extractor.backbone.network and not extractor.backbone.spec.view
-        wanted = {*outputs, *(_BY_THE_WAY if plain else ())}
+        """Compute and store what the entries lack. That may not take the network at all."""
+        stored = {index: _read_each(str(path), outputs) for index, path in claimed.items()}
+        wanted = {name for name in outputs for row in stored.values() if name not in row}
+        if extractor.backbone.network and not extractor.backbone.spec.view:
+            wanted |= {*_BY_THE_WAY}
         rows = extractor.features([sources[index] for index in claimed], wanted)
         for (index, path), row in zip(claimed.items(), rows, strict=True):
             source = sources[index]
             # An image edited since it was hashed must not be stored under its old content.
             if not isinstance(row, UnreadableImage) and source.hash_content() == source.digest:
                 self._unchecked_bytes += sum(_write(f"{path}.{n}", row[n]) for n in wanted)
-            yield index, row
+            yield index, row if isinstance(row, UnreadableImage) else stored[index] | row
         if self._unchecked_bytes > self.max_bytes / 10:
             self.trim()
 
@@ -192,6 +195,11 @@ def _read(stem: str, outputs: Collection[str]) -> Row | None:
             os.utime(path)
         row[name] = safetensors.numpy.load(payload)["output"]
     return row
+
+
+def _read_each(stem: str, outputs: Collection[str]) -> Row:
+    """Read those of an image's outputs that are there."""
+    return {name: row[name] for name in outputs if (row := _read(stem, [name]))}
 
 
 def _write(path: str, output: np.ndarray) -> int:

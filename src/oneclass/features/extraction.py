@@ -15,6 +15,7 @@ from torch import Tensor
 
 from oneclass.backbones import Backbone, saliency, view
 from oneclass.errors import UnreadableImage
+from oneclass.features import appearance
 from oneclass.features.disk_array import DiskArray
 from oneclass.images import decoding
 from oneclass.images.levels import Levels
@@ -168,7 +169,11 @@ class Extractor:
 
         def in_a_full_batch(pixels: Tensor) -> dict[str, Tensor]:  # kernels round by batch size
             filled = torch.arange(self.backbone.batch_size) % len(pixels)
-            return self.backbone(pixels[filled], outputs)
+            pixels = pixels[filled]
+            found = self.backbone(pixels, [name for name in outputs if name != "appearance"])
+            if "appearance" in outputs:  # the one output that must know the region
+                found["appearance"] = appearance.measure(pixels, self.region)
+            return found
 
         return (row for _, row in self.rows(sources, in_a_full_batch))
 

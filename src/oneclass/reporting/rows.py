@@ -15,6 +15,7 @@ _BOX = "left", "top", "right", "bottom"
 _COLUMNS = (
     *("image", "score", "anomalous", "error", "p_value"),
     *(*_BOX, "region_area", "region_score", "regions", "label", "reason", "heatmap", "mask"),
+    "drift",
 )
 SCREEN_HEADER = f"{'score':>10}  {'p-value':>7}  {'verdict':9}  image"
 
@@ -46,6 +47,7 @@ def _cells(record: Record) -> list[Any]:
     if record["error"] is None:
         cells["score"], cells["p_value"] = f"{record['score']:.9g}", f"{record['p_value']:.6g}"
         cells["anomalous"] = str(int(record["anomalous"]))
+        cells["drift"] = " ".join(record["drift"] or ())
         cells["regions"] = str(len(record["regions"]))
     for worst in record["regions"][:1]:
         cells |= dict(zip(_BOX, worst["box"], strict=True))
