@@ -91,4 +91,4 @@ def test_inner_outputs_are_those_that_hooks_see_and_the_network_is_untouched(nam
         modules[name].register_forward_hook(lambda module, inputs, output: seen.append(output))
     assert torch.equal(network(x), last)
     assert len(found) == len(names)  # the later pass added none
-    torch.testing.assert_close(found, seen, rtol=0, atol=0)
+    torch.testing.assert_close(list(found.values()), seen, rtol=0, atol=0)

@@ -8,6 +8,7 @@ A backbone has named outputs, one row per image:
 - `close_patches`: such vectors for the patches that the view looks at closely, as (count, dim).
 - `close_places`: the index of each of those in its look's grid.
 - `overview`: a coarse grid of unit vectors over the whole image, from earlier layers.
+- `map-<layer>`: any layer's output as it is, as (rows, columns, dim). See `maps`.
 - `exposure`: each channel's mean.
 - `thumbnail`: a small grey copy, by which copies of one image are recognised.
 - `pixels`: the resized image in [0, 1], for the backbone of that name.
@@ -24,7 +25,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from oneclass.backbones import layers, saliency
+from oneclass.backbones import layers, maps, saliency
 from oneclass.backbones.dinov2 import DINOv2
 from oneclass.backbones.thumbnail import thumbnail
 from oneclass.backbones.view import PATCH, Look, View
@@ -152,6 +153,9 @@ class Backbone(nn.Module):
             )
         if self.network is None:
             found["trunk"] = pixels.flatten(1)
+        elif wanted := {name: maps.layers_of(name) for name in outputs if maps.is_map(name)}:
+            found |= self._look_at_all(pixels, self.spec.patch_layers) if wants_patches else {}
+            found |= self._feature_maps(pixels, wanted)
         elif self.spec.view and self.skips_patches and set(outputs) - set(found):
             found |= self._look_closely(pixels, self.spec.view)
         elif set(outputs) - set(found):
@@ -168,8 +172,7 @@ class Backbone(nn.Module):
             if self.skips_patches:
                 last, inner = self.network(x, names, *options)
             else:
-                last, maps = layers.outputs_of(self.network, x, names)
-                inner = dict(enumerate(maps))
+                last, inner = layers.outputs_of(self.network, x, names)
         return last.flatten(1).float(), {name: y.float() for name, y in inner.items()}
 
     def _look_at_all(self, pixels: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
@@ -188,7 +191,14 @@ class Backbone(nn.Module):
             "overview": patches,
         }
 
-    def _as_grid(self, x: Tensor) -> Tensor:
+    def _feature_maps(self, pixels: Tensor, wanted: dict[str, list[str]]) -> dict[str, Tensor]:
+        trunk, inner = self._run(pixels, sorted({n for names in wanted.values() for n in names}))
+        return {"trunk": trunk} | {
+            output: maps.mean_of([self._as_grid(inner[name], pool=False) for name in names])
+            for output, names in wanted.items()
+        }
+
+    def _as_grid(self, x: Tensor, pool: bool = True) -> Tensor:
         if x.ndim == 3:  # a transformer's tokens
             x = x[:, getattr(self.network, "num_prefix_tokens", 0) :]
             side = int(x.shape[1] ** 0.5)
@@ -196,7 +206,7 @@ class Backbone(nn.Module):
         if getattr(self.network, "output_fmt", "NCHW") == "NHWC":
             return x.permute(0, 3, 1, 2)
         # A convolution's single position sees too little, so it is joined with its neighbours.
-        return F.avg_pool2d(x, 3, stride=1, padding=1, count_include_pad=False)
+        return F.avg_pool2d(x, 3, stride=1, padding=1, count_include_pad=False) if pool else x
 
     def _look_closely(self, pixels: Tensor, view: View) -> dict[str, Tensor]:
         """Run each look's patches through the network, and the overview through half of it."""
