@@ -1,7 +1,7 @@
 defaults:
   - _self_
+  - backbone: dinov2_small  # before the method, which may bring its own
   - method: occnn
-  - backbone: dinov2_small
   - dataset: digits
   - protocol: default
   - trainer: default

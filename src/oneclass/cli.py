@@ -46,7 +46,7 @@ def _fit(fit: Parser) -> None:
         help="default: %(default)s",
     )
     fit.add_argument("--method", default="auto", help="default: %(default)s")
-    fit.add_argument("--backbone", help="default: dinov2_small")
+    fit.add_argument("--backbone", help="default: dinov2_small, or the method's own")
     fit.add_argument("--weights", metavar="FILE", help="the backbone's, in place of a download")
     fit.add_argument(
         "--false-alarm-rate",

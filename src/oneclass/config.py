@@ -21,6 +21,7 @@ Config = dict[str, Any]
 _PACKAGED = Path(__file__).resolve().parent / "conf"
 FOLDER = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).resolve().parents[2] / "conf"
 _GROUPS = ("method", "backbone", "dataset", "protocol", "trainer", "logger")
+_NOT_ARGUMENTS = ("_target_", "protocol", "resnet_size")  # the last two are for other groups
 _CHECKS = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
 
 
@@ -61,7 +62,7 @@ def resolved(config: DictConfig) -> Config:
 
 def build(node: Mapping[str, Any], where: str, **extra: Any) -> Any:
     """Call the node's `_target_` with its other keys."""
-    settings = {key: value for key, value in node.items() if key not in ("_target_", "protocol")}
+    settings = {key: value for key, value in node.items() if key not in _NOT_ARGUMENTS}
     if "_target_" not in node:
         raise OneClassError(f"{where}._target_ is not set. Name its class in the YAML file.")
     try:
@@ -134,8 +135,11 @@ def malformed(error: yaml.YAMLError) -> OneClassError:
     return OneClassError(f"A YAML file is malformed: {' '.join(str(error).split())}. Correct it.")
 
 
-def _load(group: str, name: str) -> DictConfig:
-    """One choice of a group, over the choices of that group which its `defaults` name."""
+def _load(group: str, name: str, chosen: dict[str, str]) -> DictConfig:
+    """Load one choice of a group, over the choices of that group which its `defaults` name.
+
+    An entry such as `override /backbone@_global_.backbone: resnet18` changes `chosen`.
+    """
     if name not in choices(group):
         raise unknown(group, name, choices(group))
     refuse_namesakes(group, name)
@@ -148,8 +152,13 @@ def _load(group: str, name: str) -> DictConfig:
         raise OneClassError(f"{path} holds a list. Write its settings as key: value.")
     merged = OmegaConf.create()
     for entry in own.pop("defaults", ["_self_"]):
+        if not isinstance(entry, str):
+            chosen.update(
+                {key.partition("@")[0].removeprefix("override /"): entry[key] for key in entry}
+            )
+            continue
         base, _, key = entry.partition("@")
-        part = own if base == "_self_" else _load(group, base)
+        part = own if base == "_self_" else _load(group, base, chosen)
         merged.merge_with({key: part} if key else part)
     return merged
 
@@ -161,9 +170,9 @@ def compose(method: str, backbone: str | None, settings: Mapping[str, Any]) -> C
     del config["hydra"]
     entries = (entry for entry in config.pop("defaults") if entry != "_self_")
     default = {group: name for entry in entries for group, name in entry.items()}
-    config.method = _load("method", method)
-    config.backbone = _load("backbone", backbone or default["backbone"])
-    config.trainer = _load("trainer", default["trainer"])
+    config.method = _load("method", method, default)
+    config.backbone = _load("backbone", backbone or default["backbone"], default)
+    config.trainer = _load("trainer", default["trainer"], default)
     for key, value in settings.items():
         if key in _GROUPS or (isinstance(value, str) and "${" in value):
             raise OneClassError(f"{key}={value} won't do. Give a plain value, as in method.k=3.")
