@@ -35,6 +35,8 @@ def settings_for(method, **more):
         f"method.{key}" for key in config.compose(method, None, {})["method"]
     }:
         settings["method.steps"] = 30
+    if "depth" in config.compose(method, None, {})["method"]:  # a transformer is trained
+        settings |= {"method.depth": 1, "method.steps": 30, "method.batch_size": 8}
     return settings | more
 
 

@@ -35,7 +35,7 @@ def hold_out(
     groups, order = train["group"].numpy(), _shuffled_groups(train, training.seed)
     if method.closed_form:
         # A model that lacks a fifth of few images is worse, which would raise the threshold.
-        count = min(10, len(order)) if len(order) < 200 else 5
+        count = min(method.most_folds, len(order) if len(order) < 200 else 5)
         folds = [order[start::count] for start in range(count)]
     else:
         count = min(max(min(len(order) // 5, _MOST_HELD_OUT), needed), len(order) // 2)

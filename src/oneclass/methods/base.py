@@ -22,6 +22,7 @@ Weight = Annotated[float, Field(ge=0, le=1)]
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class Method:
     closed_form: ClassVar[bool] = False  # if so, it is cheap to fit again, and gets cross-fitted
+    most_folds: ClassVar[int] = 10  # of that cross-fitting
     learns_from_defects: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
