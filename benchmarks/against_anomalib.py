@@ -5,6 +5,7 @@
 
 Each set is laid out as MVTec's are: `train/good/`, `test/good/` and `test/<defect>/`.
 anomalib has two default batch sizes: `predict` takes 1 image, and its data modules 32.
+`benchmarks.baselines` sets PatchCore and PaDiM beside anomalib's.
 Run it twice if the weights have yet to be downloaded.
 """
 

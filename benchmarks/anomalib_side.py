@@ -11,6 +11,7 @@ import os
 import sys
 from pathlib import Path
 
+import torch
 from anomalib import models
 from anomalib.data import Folder, PredictDataset
 from anomalib.engine import Engine
@@ -20,6 +21,9 @@ from torch.utils.data import DataLoader
 def main(action, name, images, work, batch_size=None):
     checkpoint = Path(work, "model.ckpt")
     model = getattr(models, name)(post_processor=False, evaluator=False, visualizer=False)
+    torch.manual_seed(0)
+    if name == "Padim":  # the channels that ours draws at seed 0, since AUROC varies with them
+        model.model.idx.copy_(torch.randperm(model.model.n_features_original)[:100])
     engine = Engine(
         default_root_dir=work, logger=False, enable_progress_bar=False, limit_val_batches=0
     )

@@ -17,6 +17,7 @@ class Cost:
     seconds: float
     peak_gb: float
     output: str
+    cpu_seconds: float = 0.0  # user and system, on all cores
 
 
 def command(*arguments, cache=None):
@@ -33,7 +34,7 @@ def command(*arguments, cache=None):
         output = log.read()
     if child.returncode:
         sys.exit(f"{' '.join(map(str, arguments))} failed:\n{output[-3000:]}")
-    return Cost(seconds, usage.ru_maxrss * 1024 / 1e9, output)
+    return Cost(seconds, usage.ru_maxrss * 1024 / 1e9, output, usage.ru_utime + usage.ru_stime)
 
 
 def oneclass(*arguments, cache=None):
