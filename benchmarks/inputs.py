@@ -86,6 +86,15 @@ def mvtec(root, count):
     folder(root / "test/other", count // 4, kind=1)
 
 
+def visa(root, count):
+    rows = ["object,split,label,image,mask"]
+    for kind, part in ((0, "train,normal"), (0, "test,normal"), (1, "test,anomaly")):
+        images = folder(root / "candle" / part.replace(",", "_"), count // 3, kind=kind)
+        rows += [f"candle,{part},{path.relative_to(root)}," for path in images.iterdir()]
+    (root / "split_csv").mkdir()
+    (root / "split_csv/1cls.csv").write_text("\n".join(rows))
+
+
 def _two_classes(root, count):
     class_folders(root, 2, count // 2)
 
@@ -101,6 +110,7 @@ LAYOUTS = {
     "abnormality1001": (abnormality1001, "airplane"),
     "umdaa02": (umdaa02, "0"),
     "mvtec": (mvtec, None),
+    "visa": (visa, None),
 }
 
 

@@ -15,6 +15,7 @@ targets: null  # such as [cat,ship]; null: every class that the protocol offers
 precision: auto  # of the frozen trunk: float32, bfloat16, or auto for bfloat16 where it is fast
 save_detectors: false  # also write one calibrated detector per target
 false_alarm_rate: 0.05  # of those detectors, and of `oneclass fit`
+save_maps: false  # also write each target's heat maps, as maps/<target>.npz
 output_dir: null  # null: a new folder under outputs/, or under multirun/ for a sweep
 overwrite: false  # replace results of other settings that output_dir already holds
 cache_dir: null  # null: ONECLASS_CACHE_DIR, else your user cache folder

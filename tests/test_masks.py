@@ -44,13 +44,16 @@ def test_pixel_metrics_equal_slow_references(offset, outlier):
         {
             "pixel_auroc": sklearn.roc_auc_score(masks.ravel(), heatmaps.ravel()),
             "pixel_ap": sklearn.average_precision_score(masks.ravel(), heatmaps.ravel()),
+            "pixel_f1_max": max(
+                sklearn.f1_score(masks.ravel(), heatmaps.ravel() >= t) for t in np.unique(heatmaps)
+            ),
             "aupro": slow_aupro(heatmaps, masks),
         },
         abs=1e-4,
     )
 
 
-@pytest.mark.parametrize("shape", [(256, 4096), (2048, 2048)])
+@pytest.mark.parametrize("shape", [(256, 4096), (3000, 3000)])
 def test_a_missed_speck_counts_as_much_as_a_large_defect(shape):
     large, speck = np.zeros((2, *shape), bool)
     large[:100, :100], speck[201, 1503] = True, True

@@ -168,10 +168,11 @@ def test_what_a_constructor_computes_comes_back_from_a_file(restart):
     [
         ("width=width, hidden=hidden", "", "Bottleneck can't be saved.*pass all"),
         ("hidden=hidden)", "hidden=nn.ReLU())", "not JSON serializable"),
+        (".sum(1)", ".sum(1, keepdim=True)", r"Bottleneck gave a score of shape \(\d+, 1\)"),
         ("x = F.normalize(", "self.gain = 2; x = F.normalize(", "would lose its gain"),
     ],
 )
-def test_a_model_that_would_not_come_back_is_not_saved(restart, fails, old, new, expected):
+def test_a_model_that_breaks_the_contract_is_not_saved(restart, fails, old, new, expected):
     write({"lab/rebuilder.py": FILES["lab/rebuilder.py"].replace(old, new)})
     assert re.search(expected, fails(run, *FIT, "--set", "method.steps=1"))
     assert not Path("model.safetensors").exists()

@@ -64,7 +64,8 @@ def test_each_job_is_one_run_and_the_sweep_adds_a_summary(tmp_path):
     }
     assert flat.items() <= job["config"].items()
     assert job["summary"]["auroc"] == found["auroc"]
-    assert job["summary"]["auroc/1"] == found["targets"]["1"]["auroc"]
+    for metric in ("auroc", "f1_max"):
+        assert job["summary"][f"{metric}/1"] == found["targets"]["1"][metric]
     assert {"loss/0", "loss/1", "seconds/fit"} <= job["summary"].keys()
     assert {path.name.split("_")[0] for path in folder.rglob("*.table.json")} >= {"roc", "targets"}
     assert job["name"] == "ocnn-pixels-digits-seed0"
@@ -72,6 +73,7 @@ def test_each_job_is_one_run_and_the_sweep_adds_a_summary(tmp_path):
     assert group_of(folder).startswith(tmp_path.name)
     (table,) = tmp_path.glob("wandb/offline-run-*/files/**/comparison*.table.json")
     assert [row[0] for row in json.loads(table.read_text())["data"]] == ["knn", "ocnn"]
+    assert {"auroc", "f1_max"} <= set(json.loads(table.read_text())["columns"])
     run(*arguments)
     assert len(list(folder.glob("wandb/offline-run-*"))) == 1
 

@@ -143,7 +143,15 @@ def _export(export: Parser) -> None:
 def _compare(compare: Parser) -> None:
     compare.add_argument("folders", nargs="+", type=Path, metavar="DIR", help="runs or sweeps")
     compare.add_argument(
-        "--metric", default="auroc", help="a key of metrics.json; default: %(default)s"
+        "--metric",
+        action="append",
+        metavar="KEY[,KEY...]",
+        help="keys of metrics.json, such as auroc,aupro, or all; default: auroc",
+    )
+    compare.add_argument(
+        "--per-target",
+        action="store_true",
+        help="a row for each category or class, and a column for each method",
     )
     compare.add_argument(
         "--format", choices=FORMATS.values(), help="default: by FILE's suffix, else text"

@@ -33,6 +33,7 @@ class Options:
     targets: list[str | int] | str | int | None
     precision: Literal["auto", "float32", "bfloat16"]
     save_detectors: bool
+    save_maps: bool = False
     false_alarm_rate: Annotated[float, Field(ge=1e-9, lt=1)]
     output_dir: Path | None
     overwrite: bool

@@ -104,7 +104,7 @@ class PixelCounts:
         np.add.at(self._overlap, bins[defect], 1 / areas[regions[defect]])
 
     def summarise(self) -> dict[str, float]:
-        """Compute pixel AUROC, average precision, and AUPRO (Bergmann et al., 2021).
+        """Compute pixel AUROC, average precision, F1-max and AUPRO (Bergmann et al., 2021).
 
         AUPRO is the mean share of each region that is found, averaged over the false positive
         rates up to 0.3. It weighs a speck as much as a large defect.
@@ -120,6 +120,7 @@ class PixelCounts:
         return {
             "pixel_auroc": _mean_height(fpr, recall, up_to=1),
             "pixel_ap": float(np.diff(recall) @ (true[1:] / (true + false)[1:])),
+            "pixel_f1_max": float((2 * true / (true + false + true[-1])).max()),
             "aupro": _mean_height(fpr, overlap / self.regions, up_to=self.AUPRO_FPR),
         }
 

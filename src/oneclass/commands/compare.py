@@ -19,7 +19,8 @@ def run(arguments: Namespace) -> None:
             raise OneClassError(
                 f"{output}: end the name in {', '.join(FORMATS)}, or give --format."
             )
-    table = compare.table(arguments.folders, arguments.metric)
+    metrics = ",".join(arguments.metric or ["auroc"])
+    table = compare.table(arguments.folders, metrics, per_target=arguments.per_target)
     if output:
         files.write_text(output, table.render(chosen) + "\n")
     print(table.render("text" if output else chosen or "text"))

@@ -24,7 +24,7 @@ class Split:
 
     train: Sequence[Source] = ()
     test: Sequence[Source] = ()
-    abnormal: Sequence[Source] = ()  # for the `paired` protocol
+    abnormal: Sequence[Source] = ()  # for the `paired` and `multi_class` protocols
 
 
 @dataclass(eq=False, kw_only=True)
@@ -62,7 +62,7 @@ class ImageDataModule(LightningDataModule):
     def abnormal(self, name: str) -> list[Source]:
         if not (images := self._split(name).abnormal):
             raise OneClassError(
-                f"Class {name!r} has no abnormal images of its own, which protocol=paired needs. "
+                f"Class {name!r} has no abnormal images of its own, which this protocol needs. "
                 "Use protocol=one_vs_rest."
             )
         return self.sample(images, self.max_test, f"abnormal/{name}")

@@ -1,13 +1,13 @@
 """Datasets that are folders of images."""
 
-from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 from oneclass.datasets.base import ImageDataModule, Split
+from oneclass.datasets.masks import pair_masks
 from oneclass.errors import OneClassError
-from oneclass.images.sources import IMAGE_SUFFIXES, FileImage, Source, images_in
+from oneclass.images.sources import IMAGE_SUFFIXES, Source, images_in
 from oneclass.runtime import files
 
 
@@ -83,7 +83,10 @@ class FounderType200(Folder):
 
 @dataclass(eq=False, kw_only=True)
 class MVTec(ImageDataModule):
-    """MVTec AD (Bergmann et al., 2019): `root` is one category, or the folder of them all."""
+    """MVTec AD, LOCO AD, AD 2 or 3D-AD's colour images, each in its own layout.
+
+    `root` is one category, or the folder of them all.
+    """
 
     folder_name = "mvtec"
 
@@ -104,55 +107,27 @@ class MVTec(ImageDataModule):
 
     def split(self, name: str) -> Split:
         category = self._categories[name]
-        train, test = (files.child(category, part) or category / part for part in ("train", "test"))
-        truth = files.child(category, "ground_truth")
+        train = files.child(category, "train") or category / "train"
+        test = files.child(category, "test", "test_public") or category / "test"
+        truth = files.child(category, "ground_truth") or files.child(test, "ground_truth")
         normal, abnormal = [], []
         for kind, folder in class_folders(test).items():
-            images = images_in(folder, self.folder)
+            if folder == truth:
+                continue
+            colour = _colour_folder(folder)
+            images = images_in(colour or folder, self.folder)
             if kind.casefold() == "good":
                 normal += images
-            else:
-                abnormal += images
-                if truth:
-                    masks = files.child(truth, kind) or truth / kind
-                    self.masks |= _pair_masks(images, folder, masks)
-        return Split(images_in(train, self.folder), normal, abnormal)
+                continue
+            abnormal += images
+            own = files.child(folder, "gt") if colour else None
+            if masks := own or (truth and (files.child(truth, kind) or truth / kind)):
+                self.masks |= pair_masks(images, colour or folder, masks)
+        colour = _colour_folder(files.child(train, "good") or train)
+        return Split(images_in(colour or train, self.folder), normal, abnormal)
 
 
-def _pair_masks(images: list[Source], parent: Path, folder: Path) -> dict[Source, list[Source]]:
-    """Find the masks in `folder` of the images in `parent`.
-
-    Those of `a/b.png` are `a/b.png` or `a/b_mask.png`, else all in `a/b/` as in MVTec LOCO, else
-    the one called `b` anywhere if no other image is.
-    """
-    keys: dict[Source, Path] = {
-        image: _without_suffix(Path(image.path).relative_to(parent))
-        for image in images
-        if isinstance(image, FileImage)
-    }
-    paths, names = Counter(keys.values()), Counter(key.name for key in keys.values())
-    by_path: dict[Path, list[Source]] = defaultdict(list)
-    by_folder: dict[Path, list[Source]] = defaultdict(list)
-    by_name: dict[str, list[Source]] = defaultdict(list)
-    for path in files.walk(folder, IMAGE_SUFFIXES) if folder.is_dir() else ():
-        mask, key = FileImage(path, path), _without_suffix(Path(path).relative_to(folder))
-        by_path[key].append(mask)
-        by_folder[key.parent].append(mask)
-        if key.parent not in paths:  # `b/000.png` is a mask of image b, not of one called 000
-            by_name[key.name].append(mask)
-    paired = {}
-    for image, key in keys.items():
-        if paths[key] > 1:
-            raise OneClassError(f"{image.name} would share its mask with another image. Rename it.")
-        only = by_name[key.name] if len(by_name[key.name]) == names[key.name] == 1 else []
-        if not (masks := by_path[key] or by_folder[key] or only):
-            raise OneClassError(
-                f"{image.name} has no mask. Add {folder / key}_mask.png, or take ground_truth "
-                "away to go without pixel metrics."
-            )
-        paired[image] = masks
-    return paired
-
-
-def _without_suffix(path: Path) -> Path:
-    return Path(str(path.with_suffix("")).lower().removesuffix("_mask"))
+def _colour_folder(folder: Path) -> Path | None:
+    """Find `rgb` in a folder of MVTec 3D-AD, beside its point clouds and masks."""
+    names = {name.casefold() for name in files.subfolders(folder)}
+    return files.child(folder, "rgb") if names <= {"rgb", "xyz", "gt"} else None

@@ -80,9 +80,12 @@ def fit_model(method: Method, classes: Classes, training: Training, cache: Featu
     """Fit on all the images as they are, as a method's paper would."""
     extractor = _extractor(method, Examples(classes), training)
     train = TrainingSet.read(classes, extractor, cache, method.reads)
-    _require(2, train)
+    _require(1, train)
     model: Model
+    images, unreadable = len(train.features), train.unreadable
     if method.standardises:
+        if images < products.FEWEST:  # too few to hold some out for a scale
+            train = train.with_nudged_copies(extractor, cache, method.reads)
         train = train.with_products() if "embedding" in method.reads else train
         held = splits.hold_out(method, train.features, training, 2, _ENOUGH_FOR_A_SCALE)
         model = held.model
@@ -90,7 +93,7 @@ def fit_model(method: Method, classes: Classes, training: Training, cache: Featu
         model.standardise_on(held.measured)
     else:
         model = method.fitted(train.features, training)
-    return Fitted(model, extractor, len(train.features), train.unreadable)
+    return Fitted(model, extractor, images, unreadable)
 
 
 def fit_calibrated(

@@ -8,6 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
@@ -17,13 +18,15 @@ from oneclass.reporting.tables import csv_writer, spreadsheet_text
 from oneclass.runtime import files, progress
 
 FAILURE = "failure.txt"
+SHARED_MODEL = "multi_class"  # the name of a detector that serves all targets
 _SUMMARIES = ("metrics.json", "scores.csv", "report.html")
 _RESULTS = (*_SUMMARIES, "targets", "checkpoints", "detectors")
 
 
 def settings_of(config: dict[str, Any]) -> dict[str, Any]:
     """Select the part of a config that can change a result."""
-    irrelevant = {"logger", "output_dir", "overwrite", "cache_dir", "cache_max_gb", "svm_subsample"}
+    irrelevant = {"logger", "output_dir", "overwrite", "cache_dir", "cache_max_gb"}
+    irrelevant |= {"svm_subsample", "save_maps"}
     irrelevant |= set() if config["save_detectors"] else {"false_alarm_rate"}
     trainer = {
         key: value for key, value in config["trainer"].items() if key != "checkpoint_seconds"
@@ -55,7 +58,7 @@ class RunFolder:
                     f"{self.path} holds results of other settings. Choose another output_dir, "
                     "or add overwrite=true to replace them."
                 )
-            for folder in ("", "targets", "checkpoints", "detectors"):
+            for folder in ("", "targets", "checkpoints", "detectors", "maps"):
                 files.remove_leftovers(self.path / folder)
             files.write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False))
             yield
@@ -78,7 +81,9 @@ class RunFolder:
         # Only what a run wrote: a folder of the user's own may go by one of these names.
         for saved in self.path.glob("targets/*.json"):
             (self.path / "detectors" / f"{saved.stem}.safetensors").unlink(missing_ok=True)
+            (self.path / "maps" / f"{saved.stem}.npz").unlink(missing_ok=True)
             saved.unlink()
+        self.detector(SHARED_MODEL).unlink(missing_ok=True)
         self._remove_checkpoints()
 
     def _remove_checkpoints(self) -> None:
@@ -93,6 +98,9 @@ class RunFolder:
 
     def detector(self, target: str) -> Path:
         return self.path / "detectors" / f"{files.file_name(target)}.safetensors"
+
+    def maps(self, target: str) -> Path:
+        return self.path / "maps" / f"{files.file_name(target)}.npz"
 
     def finished(self, target: str, fingerprint: str) -> TargetResult | None:
         try:
@@ -130,6 +138,17 @@ class RunFolder:
     def save_target(self, result: TargetResult) -> None:
         files.write_text(self._file(result.target), json.dumps(vars(result)))
         self.checkpoint(result.fingerprint).unlink(missing_ok=True)
+
+    def discard_maps(self, target: str) -> None:
+        """Remove the maps of an outdated result, which would pass for the new one's."""
+        if self._file(target).exists():
+            self.maps(target).unlink(missing_ok=True)
+
+    def save_maps(self, result: TargetResult, heatmaps: np.ndarray) -> None:
+        """Write a target's heat maps as the model made them, in the order of `scores.csv`."""
+        rows = {"image": result.images, "label": result.labels, "score": result.scores["score"]}
+        with files.atomic(self.maps(result.target)) as scratch, scratch.open("wb") as file:
+            np.savez(file, heatmap=heatmaps, **rows)  # type: ignore[arg-type]
 
     def save_run(
         self, summary: dict[str, Any], results: Sequence[TargetResult], report: str

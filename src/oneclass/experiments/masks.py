@@ -14,11 +14,11 @@ from oneclass.images.sources import Source
 from oneclass.metrics import PixelCounts
 
 Masks = Source | Sequence[Source] | None  # of one image; its defects are their union
-_MOST_PIXELS = 2**21  # a larger mask is compared at a fraction of its size
+_MOST_PIXELS = 2**23  # above MVTec AD 2's largest; a larger mask is reduced
 
 
 def pixel_metrics(heatmaps: Iterable[np.ndarray], masks: Sequence[Masks]) -> dict[str, float]:
-    """Compute `pixel_auroc`, `pixel_ap` and `aupro` over all pixels of all images.
+    """Compute `pixel_auroc`, `pixel_ap`, `pixel_f1_max` and `aupro` over all pixels of all images.
 
     Each heat map covers its whole image, and is enlarged to the size of its mask. An image without
     a mask has no defect, and is taken to be of the masks' most common size.
@@ -30,7 +30,7 @@ def pixel_metrics(heatmaps: Iterable[np.ndarray], masks: Sequence[Masks]) -> dic
     shapes: Counter[tuple[int, ...]] = Counter()
     for heatmap, sources in pairs:
         if sources:
-            defects = _reduced(_union(sources))
+            defects = _reduced(union_of(sources))
             shapes[defects.shape] += 1
             regions, _ = ndimage.label(defects, structure=np.ones((3, 3)))
             counts.add(_enlarged(heatmap, defects.shape), regions)
@@ -47,7 +47,8 @@ def pixel_metrics(heatmaps: Iterable[np.ndarray], masks: Sequence[Masks]) -> dic
     return counts.summarise()
 
 
-def _union(sources: Sequence[Source]) -> np.ndarray:
+def union_of(sources: Sequence[Source]) -> np.ndarray:
+    """Read the masks of one image as one."""
     union = read_mask(sources[0])
     for source in sources[1:]:
         if (mask := read_mask(source)).shape != union.shape:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from oneclass.datasets.base import ImageDataModule
 from oneclass.errors import OneClassError, unknown
+from oneclass.experiments.folder import SHARED_MODEL
 from oneclass.images.sources import Source
 
 
@@ -15,6 +16,11 @@ class Task:
     normal: list[Source]  # test images
     anomalous: list[Source]
     normal_labels: list[int] | None = None  # indices into `train`, where it has several classes
+    shared_model: str | None = None  # its name, if the tasks have one model between them
+
+    @property
+    def model_name(self) -> str:
+        return self.shared_model or self.target
 
 
 Protocol = Callable[[ImageDataModule, Sequence[str] | None], list[Task]]
@@ -49,6 +55,17 @@ def paired(data: ImageDataModule, targets: Sequence[str] | None) -> list[Task]:
     ]
 
 
+def multi_class(data: ImageDataModule, targets: Sequence[str] | None) -> list[Task]:
+    """One model learns every class, without labels. Each target is tested as in `paired`."""
+    chosen = _chosen(targets, data.train_classes)
+    classes = {name: data.train(name) for name in data.train_classes}
+    _require_training_images(classes)
+    train = {"": [image for images in classes.values() for image in images]}
+    return [
+        Task(t, train, data.test(t), data.abnormal(t), shared_model=SHARED_MODEL) for t in chosen
+    ]
+
+
 def novel_set(data: ImageDataModule, targets: Sequence[str] | None) -> list[Task]:
     """The first half of the classes are targets. One set drawn from the rest is anomalous."""
     half = (len(data.train_classes) + 1) // 2
@@ -58,20 +75,28 @@ def novel_set(data: ImageDataModule, targets: Sequence[str] | None) -> list[Task
 
 
 BY_NAME: dict[str, Protocol] = {
-    p.__name__: p for p in (one_vs_rest, leave_one_out, paired, novel_set)
+    p.__name__: p for p in (one_vs_rest, leave_one_out, paired, multi_class, novel_set)
 }
 
 
 def tasks(protocol: Protocol, data: ImageDataModule, targets: Sequence[str] | None) -> list[Task]:
     found = protocol(data, targets)
     for task in found:
-        for name, images in task.train.items():
-            if not images:
-                raise OneClassError(
-                    f"Class {name!r} has no training images. Add some or remove it."
-                )
+        _require_training_images(task.train)
         require_both_kinds(task.target, len(task.normal), len(task.anomalous))
+        unmasked = [image for image in task.anomalous if image not in data.masks]
+        if 0 < len(unmasked) < len(task.anomalous):  # its defect would count as good pixels
+            raise OneClassError(
+                f"{unmasked[0].name} has no mask, though other abnormal images have. Add it, or "
+                "take all masks away to go without pixel metrics."
+            )
     return found
+
+
+def _require_training_images(classes: dict[str, list[Source]]) -> None:
+    for name, images in classes.items():
+        if not images:
+            raise OneClassError(f"Class {name!r} has no training images. Add some or remove it.")
 
 
 def require_both_kinds(target: str, normal: int, anomalous: int) -> None:

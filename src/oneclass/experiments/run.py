@@ -22,6 +22,8 @@ from oneclass.reporting.results import TargetResult
 from oneclass.reporting.tracking import Tracker
 from oneclass.runtime import distributed, files, progress
 
+_Fit = tuple[fitting.Fitted, dict[str, int]]  # and the tally of its training
+
 
 @dataclass(frozen=True)
 class Job:
@@ -77,6 +79,7 @@ class _Experiment:
         self.backbone = backbone.placed(self.trainer.device, self.options.precision)
         self.cache = FeatureCache(self.options.cache_dir, self.options.cache_max_gb)
         self.about = self._describe()
+        self._shared: _Fit | None = None
 
     def _describe(self) -> dict[str, Any]:
         """Describe the run for `oneclass compare` and W&B."""
@@ -113,6 +116,8 @@ class _Experiment:
                 self.tracker.results(summary, done)
         for name, reason in summary["unreadable"].items():
             progress.say(f"Skipped {name}: {reason}")
+        if self.options.save_maps and not done[0].pictures.get("heat_range"):
+            progress.say(f"{about['method']} makes no heat maps, so none were saved.")
         if self.job.group is None:
             print(tables.per_target(summary).render("text"))
         print(f"Report: {self.job.folder / 'report.html'}", flush=True)
@@ -127,21 +132,25 @@ class _Experiment:
                 content.append([(image.name, image.digest) for image in part])
                 bar.update(len(part))
         self.about["data"][task.target] = data = files.fingerprint(content)
+        return self._with_origin(task.target, data)
+
+    def _with_origin(self, name: str, data: str) -> str:
         origin = [self.about[key] for key in ("settings", "weights", "precision", "code")]
-        return files.fingerprint([*origin, task.target, data])
+        return files.fingerprint([*origin, name, data])
 
     def _target(self, task: Task, number: int) -> TargetResult:
         fingerprint = self._fingerprint(task)
         result = self.folder.finished(task.target, fingerprint)
-        if self.options.save_detectors and not self.folder.detector(task.target).exists():
+        if result is None and self.is_main_process:
+            self.folder.supersede()
+            self.folder.discard_maps(task.target)
+        if result and self._lacks_files(task, result):
             result = None
         label = f"[{number}/{len(self.tasks)}] {task.target}"
         if all(distributed.gather(result is not None)):
             assert result
             label += " (already done)"
         else:
-            if self.is_main_process:
-                self.folder.supersede()
             result = self._fit_and_test(task, fingerprint, label)
             if self.is_main_process:
                 self.folder.save_target(result)
@@ -149,33 +158,47 @@ class _Experiment:
             progress.say(f"{label}: AUROC {result.metrics['auroc']:.4f}")
         return result
 
-    def _fit(self, task: Task, training: Training) -> fitting.Fitted:
-        if not self.options.save_detectors:
-            return fitting.fit_model(self.method, task.train, training, self.cache)
-        examples, rate = fitting.Examples(task.train), self.options.false_alarm_rate
-        return fitting.fit_calibrated(self.method, examples, training, self.cache, rate)
+    def _lacks_files(self, task: Task, result: TargetResult) -> bool:
+        """Tell whether a finished target has yet to write a file that is now asked for."""
+        wanted = [self.folder.detector(task.model_name)] if self.options.save_detectors else []
+        if self.options.save_maps and result.pictures.get("heat_range"):
+            wanted.append(self.folder.maps(task.target))
+        return not all(path.exists() for path in wanted)
 
-    def _fit_and_test(self, task: Task, fingerprint: str, label: str) -> TargetResult:
+    def _fit(self, task: Task, fingerprint: str, label: str) -> _Fit:
+        if task.shared_model:  # its checkpoint has to serve whichever target continues the run
+            images = [image.digest for images in task.train.values() for image in images]
+            fingerprint = self._with_origin(task.shared_model, files.fingerprint(images))
         training = Training(
             self.trainer,
             self.backbone,
             self.options.seed,
             checkpoint=self.folder.checkpoint(fingerprint),
-            report_loss=partial(self.tracker.loss, task.target),
-            description=label,
+            report_loss=partial(self.tracker.loss, task.model_name),
+            description=task.shared_model or label,
         )
+        if not self.options.save_detectors:
+            return fitting.fit_model(self.method, task.train, training, self.cache), training.tally
+        examples, rate = fitting.Examples(task.train), self.options.false_alarm_rate
+        fitted = fitting.fit_calibrated(self.method, examples, training, self.cache, rate)
+        if self.is_main_process:
+            Detector.of(fitted, self.about["method"]).save(self.folder.detector(task.model_name))
+        return fitted, training.tally
+
+    def _fit_and_test(self, task: Task, fingerprint: str, label: str) -> TargetResult:
         start, before = time.perf_counter(), self.cache.seconds
-        fitted = self._fit(task, training)
+        fitted, tally = self._shared or self._fit(task, fingerprint, label)
+        self._shared = (fitted, tally) if task.shared_model else None
         fit_seconds = time.perf_counter() - start - (self.cache.seconds - before)
-        if isinstance(fitted, fitting.Calibrated) and self.is_main_process:
-            Detector.of(fitted, self.about["method"]).save(self.folder.detector(task.target))
         test = self.cache.get(fitted.extractor, [*task.normal, *task.anomalous], fitted.model.reads)
         start = time.perf_counter()
-        result = evaluation.assess(task, fitted, test, self.data.masks, fingerprint)
-        result.counts |= training.tally
+        result, heatmaps = evaluation.assess(task, fitted, test, self.data.masks, fingerprint)
+        result.counts |= tally
         result.seconds = {
             "features": self.cache.seconds - before,
             "fit": fit_seconds,
             "score": time.perf_counter() - start,
         }
+        if self.options.save_maps and heatmaps is not None and self.is_main_process:
+            self.folder.save_maps(result, heatmaps)
         return result

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from oneclass.errors import OneClassError
 from oneclass.features import Features
 from oneclass.models.base import Details, Model
 from oneclass.runtime import hardware, progress
@@ -37,9 +38,21 @@ def _in_batches(
     with progress.bar(description, len(features)) as bar, hardware.repeatable():
         for batch in features.batches(model.batch_size):
             details = compute(*inputs_for(model, batch))
+            _check_shapes(model, details, len(batch))
             batches.append({k: v.cpu() for k, v in details.items() if k != "reconstruction"})
             bar.update(len(batch))
     return concatenate(batches)
+
+
+def _check_shapes(model: Model, details: Details, count: int) -> None:
+    """Name a user's model whose scores or heat maps have other axes than the contract's."""
+    for name, axes in (("score", ["images"]), ("heatmap", ["images", "rows", "columns"])):
+        shape = tuple(details[name].shape) if name in details else None
+        if shape is not None and (len(shape), shape[:1]) != (len(axes), (count,)):
+            raise OneClassError(
+                f"{type(model).__name__} gave a {name} of shape {shape} for {count} image(s). "
+                f"Return one of shape ({', '.join(axes)})."
+            )
 
 
 @torch.no_grad()

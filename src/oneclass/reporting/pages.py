@@ -52,6 +52,20 @@ def curves_of(result: TargetResult) -> dict[str, list[list[float]]]:
     return {tables.score_title(name): curve for name, curve in curves.items()}
 
 
+def _examples(result: TargetResult) -> dict[str, list[dict[str, Any]]]:
+    """Collect the pictures, each with how many images of the other label it is confused with."""
+    scores, labels = np.array(result.scores["score"]), np.array(result.labels)
+
+    def facts(row: int, panels: dict[str, str]) -> dict[str, Any]:
+        others = scores[labels != labels[row]]
+        confused = others >= scores[row] if labels[row] else others <= scores[row]
+        about = {"name": result.images[row], "score": scores[row], "anomalous": labels[row]}
+        return about | {"panels": panels, "confused": confused.sum(), "others": len(others)}
+
+    kinds = ("misses", "false_alarms", "typical")
+    return {kind: [facts(*shown) for shown in result.pictures.get(kind, ())] for kind in kinds}
+
+
 def run_report(title: str, summary: dict[str, Any], results: Sequence[TargetResult]) -> str:
     parts = [name for name in summary if name.startswith("auroc_")]
     return render(
@@ -63,6 +77,6 @@ def run_report(title: str, summary: dict[str, Any], results: Sequence[TargetResu
             tables.score_title(name.removeprefix("auroc_")): [r.metrics[name] for r in results]
             for name in parts
         },
-        sections=[(result, curves_of(result), _histogram(result)) for result in results],
+        sections=[(r, curves_of(r), _histogram(r), _examples(r)) for r in results],
         settings=yaml.safe_dump(summary["run"]["settings"], sort_keys=False, allow_unicode=True),
     )

@@ -33,11 +33,6 @@ def shrunk(image: Image.Image, size: int) -> Image.Image:
     return small
 
 
-def thumbnail(image: Image.Image, size: int = 112) -> str:
-    small = shrunk(image, size)
-    return data_uri(small, "PNG" if max(small.size) <= 32 else "JPEG")
-
-
 def above(originals: np.ndarray, reconstructions: np.ndarray) -> str:
     """One row of images over the other. Both are (count, channels, size, size) in [0, 1]."""
     margins = (0, 0), (0, 0), (0, 0), (1, 1), (1, 1)

@@ -26,6 +26,11 @@ class TargetResult:
     seconds: dict[str, float] = field(default_factory=dict)
 
 
+def metrics_of(summary: dict[str, Any]) -> list[str]:
+    """Name the metrics that a run's summary holds."""
+    return [name for name, value in summary.items() if isinstance(value, float)]
+
+
 def summary_of(results: Sequence[TargetResult], run: dict[str, Any]) -> dict[str, Any]:
     """Summarise the targets as `metrics.json` holds them."""
     shared = [name for name in results[0].metrics if all(name in r.metrics for r in results)]

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tabulate import tabulate
+from tabulate import LATEX_ESCAPE_RULES, tabulate
 
+from oneclass.reporting.results import metrics_of
 from oneclass.runtime import files
+from oneclass.runtime.progress import printable
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 TITLES = {
@@ -20,9 +22,10 @@ TITLES = {
     "fpr_at_95_recall": "FPR at 95% recall",
     "eer": "EER",
     "accuracy": "accuracy",
-    "f1_max": "best F1",
+    "f1_max": "F1-max",
     "pixel_auroc": "pixel AUROC",
     "pixel_ap": "pixel AP",
+    "pixel_f1_max": "pixel F1-max",
     "aupro": "AUPRO",
 }
 
@@ -59,6 +62,7 @@ class Table:
     rows: list[list[str]]
     notes: list[str] = field(default_factory=list)
     records: list[dict[str, Any]] = field(default_factory=list)  # the figures as numbers, for CSV
+    best: set[tuple[int, int]] = field(default_factory=set)  # cells to mark, by row and column
 
     def render(self, form: str) -> str:
         if form == "html":
@@ -67,16 +71,22 @@ class Table:
             return pages.render("comparison.html", table=self)
         if form == "csv":
             return self._as_csv()
-        header, *rows = [self.header, *self.rows]
-        notes = self.notes
-        if form == "markdown":
-            header, notes, *rows = [list(map(_markdown, row)) for row in (header, notes, *rows)]
-        style = {"text": "simple", "markdown": "github", "latex": "latex_booktabs"}[form]
+        escape, mark = {
+            "text": (printable, "%s*"),
+            "markdown": (_markdown, "**%s**"),
+            "latex": (_latex, r"\textbf{%s}"),
+        }[form]
+        header, *rows = [list(map(escape, row)) for row in (self.header, *self.rows)]
+        for row, column in self.best:
+            figure, space, rest = rows[row][column].partition(" ")
+            rows[row][column] = mark % figure + space + rest
         if form == "latex":
-            header, *rows = [[cell.replace("\n", " ") for cell in row] for row in (header, *rows)]
-            notes = [f"% {' '.join(note.split())}" for note in notes]
-        body = tabulate(rows, header, style, disable_numparse=True)
-        body = body.replace("±", r"$\pm$") if form == "latex" else body
+            body = _booktabs(header, rows)
+            notes = [f"% {' '.join(note.split())}" for note in self.notes]
+        else:
+            style = "simple" if form == "text" else "github"
+            body = tabulate(rows, header, style, disable_numparse=True)
+            notes = list(map(escape, self.notes))
         return "\n".join([body, *([""] if notes else []), *notes])
 
     def _as_csv(self) -> str:
@@ -94,8 +104,22 @@ def _markdown(text: str) -> str:
     return re.sub(r"([\\|<>*`]|\](?=\())", r"\\\1", text).replace("\n", " ")
 
 
+def _latex(text: str) -> str:
+    escapes = LATEX_ESCAPE_RULES | {"±": r"$\pm$", "\n": " "}
+    escaped = "".join(escapes.get(character, character) for character in text)
+    return "{}" + escaped if escaped.startswith(("[", "*")) else escaped  # or `\\` would take it
+
+
+def _booktabs(header: list[str], rows: list[list[str]]) -> str:
+    """Lay out a LaTeX table. tabulate's booktabs format would escape the marks too."""
+    top, _, titles, _, *body, _, end = tabulate(
+        rows, header, "latex_raw", disable_numparse=True
+    ).split("\n")
+    return "\n".join([top, r"\toprule", titles, r"\midrule", *body, r"\bottomrule", end])
+
+
 def per_target(summary: dict[str, Any]) -> Table:
-    metrics = [name for name, value in summary.items() if isinstance(value, float)]
+    metrics = metrics_of(summary)
     rows = [*summary["targets"].items(), ("mean", summary)]
     return Table(
         ["target", *map(title_of, metrics)],

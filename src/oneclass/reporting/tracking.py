@@ -83,7 +83,7 @@ class WandbTracker(Tracker):
             if run := self._started():
                 from oneclass.reporting.wandb_charts import log_tables, table_of
 
-                table = compare.table([folder], hide_paths=True)
+                table = compare.table([folder], "all", hide_paths=True)
                 log_tables(run, {"comparison": table_of(table.records)})
 
     @contextmanager

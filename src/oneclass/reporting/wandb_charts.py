@@ -6,16 +6,16 @@ from typing import Any
 import wandb
 
 from oneclass.reporting import pages, pictures
-from oneclass.reporting.results import TargetResult
+from oneclass.reporting.results import TargetResult, metrics_of
 
 
 def figures_of(summary: dict[str, Any]) -> dict[str, Any]:
     """Collect a run's mean figures, and those of each target."""
-    figures = {name: value for name, value in summary.items() if isinstance(value, float)}
+    figures = {name: summary[name] for name in metrics_of(summary)}
     targets = summary["targets"]
     return (
         figures
-        | {f"auroc/{target}": found["auroc"] for target, found in targets.items()}
+        | {f"{name}/{target}": own[name] for target, own in targets.items() for name in figures}
         | {f"seconds/{step}": value for step, value in summary["seconds"].items()}
     )
 
