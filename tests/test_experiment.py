@@ -201,6 +201,8 @@ def test_a_part_of_a_score_has_one_colour_throughout_the_report(train, tree):
     for part in parts:
         in_bars, in_curves = (colour for colour, name in legends if f"auroc_{name}" == part)
         assert in_bars == in_curves
+    curves = {name: colour for colour, name in legends if name not in ("normal", "anomalous")}
+    assert len(set(curves.values())) == len(curves) == len(parts) + 1
 
 
 def test_capsnet_with_one_normal_class_falls_back_on_re_and_says_so(train, capsys):

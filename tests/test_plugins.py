@@ -19,6 +19,7 @@ FILES = dict(re.findall(r"```\w+\n# (\S+)\n(.*?)```", MANUAL, re.DOTALL))
 TRAIN, FIT, SCORE = (shlex.split(line) for line in re.findall(r"^oneclass (.*)", MANUAL, re.M))
 TRAIN += ["backbone=pixels", "logger=none"]
 FIT += ["--backbone", "pixels"]
+YAML = "lab/conf/method/rebuilder.yaml"
 
 
 def write(files):
@@ -114,14 +115,43 @@ def test_a_launchers_processes_get_the_plugin(restart):
     assert re.search(r"rebuilder +pixels +[01]\.", done.stdout)
 
 
+PATCH_METHOD = """
+from oneclass.methods.base import ClosedFormMethod
+from oneclass.models import Model
+
+class MeanPatch(Model):
+    reads = ("patches",)
+
+    def details(self, patches):
+        heatmap = (patches - self.mean).norm(dim=3)
+        return {"score": heatmap.mean((1, 2)), "heatmap": heatmap}
+
+class Averager(ClosedFormMethod):
+    reads = ("patches",)
+
+    def solve(self, train, backbone):
+        return MeanPatch(mean=train["patches"].float().mean(0))
+"""
+
+
+def test_a_plugins_method_brings_its_backbone_and_makes_heat_maps(restart):
+    (defaults,) = re.findall(r"`(defaults: .*?)`", MANUAL)
+    write({"lab/rebuilder.py": FILES["lab/rebuilder.py"] + PATCH_METHOD})
+    write({YAML: f"{defaults}\n_target_: rebuilder.Averager"})
+    run(*TRAIN[:-2], "logger=none", "backbone.image_size=32", "save_maps=true")
+    assert metrics_in(Path("run"))["run"]["backbone"] == "resnet18"
+    assert Path("run/maps/zero.npz").exists()
+    run(*FIT[:-2], "--set", "backbone.image_size=32")
+    restart()
+    run(*SCORE, "--heatmaps", "heat")
+    assert len(list(Path("heat").iterdir())) == 10
+
+
 def test_postponed_annotations_are_checked_too(restart):
     write({"lab/rebuilder.py": "from __future__ import annotations\n" + FILES["lab/rebuilder.py"]})
     load_plugin(Path("lab/rebuilder.py"))
     with pytest.raises(OneClassError, match=r"method\.hidden=0 won't do"):
         Detector.fit("parts/good", method="rebuilder", settings={"method.hidden": 0})
-
-
-YAML = "lab/conf/method/rebuilder.yaml"
 
 
 @pytest.mark.parametrize("command", [TRAIN, FIT], ids=["train", "fit"])

@@ -31,7 +31,8 @@ from oneclass.reporting import privacy
 from oneclass.runtime import files, progress
 
 _PATH_SETTINGS = re.compile(
-    r"\+*(dataset\.((voc_)?root|split_file)|backbone\.weights|output_dir|cache_dir|hydra\.(run|sweep)\.dir)"
+    r"\+*(dataset\.((voc_)?root|split_file)|backbone\.weights"
+    r"|output_dir|cache_dir|hydra\.(run|sweep)\.dir)"
 )
 _MULTIRUN = {"-m", "--multirun"}
 _NAMED = ("method", "backbone", "dataset")
