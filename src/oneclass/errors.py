@@ -15,6 +15,7 @@ class UnreadableImage(OneClassError):
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(name, reason)
         self.name, self.reason = name, reason
+        self.position: dict[str, float] = {}  # its `frame` and `time`, if it is part of a video
 
     def __str__(self) -> str:
         return f"{self.name}: {self.reason}"

@@ -90,16 +90,12 @@ def sources_in(paths: list[str]) -> "Iterator[Source]":
 
 def images_in(paths: list[str]) -> "Iterator[tuple[str, Source]]":
     """Each image with the argument that it came from. A shell glob brings litter along."""
-    from oneclass.images.sources import IMAGE_SUFFIXES, as_sources
+    from oneclass.images.sources import SUFFIXES, as_sources
 
     def wanted(path: str) -> bool:
         if os.path.isdir(path):
-            return not files.is_litter(os.path.basename(path)) and any(
-                files.walk(path, IMAGE_SUFFIXES)
-            )
-        image = path.lower().endswith(IMAGE_SUFFIXES) and not files.is_litter(
-            os.path.basename(path)
-        )
+            return not files.is_litter(os.path.basename(path)) and any(files.walk(path, SUFFIXES))
+        image = path.lower().endswith(SUFFIXES) and not files.is_litter(os.path.basename(path))
         return image or not os.path.exists(path)  # a mistyped name must be reported
 
     kept = list(filter(wanted, paths)) if len(paths) > 1 else paths

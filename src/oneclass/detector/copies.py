@@ -66,7 +66,7 @@ def copy_groups(thumbnails: Tensor) -> np.ndarray:
         *_links(unmoved, pairs["in_place"].clip(_LEAST_IN_PLACE), len(squares)),
     ]
     first, second = np.array(links, int).reshape(-1, 2).T
-    return firsts[_components(first, second, len(squares))][rank]
+    return firsts[components(first, second, len(squares))][rank]
 
 
 def _at_own_resolution(squares: Tensor) -> Tensor:
@@ -81,7 +81,7 @@ def _at_own_resolution(squares: Tensor) -> Tensor:
     return squares
 
 
-def _components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
+def components(first: np.ndarray, second: np.ndarray, count: int) -> np.ndarray:
     """For each image, the lowest index that a chain of links leads to."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
@@ -146,7 +146,7 @@ def _nearest_pairs(squares: Tensor) -> np.ndarray:
         found = [_compared(squares, *some.T) for some in shortlist.split(batch)]
         pairs = np.concatenate([pairs, *found])
         alike, before = pairs[pairs["alike"]], sets
-        sets = _components(alike["first"], alike["second"], count)
+        sets = components(alike["first"], alike["second"], count)
         growing = np.flatnonzero(np.isin(sets, sets[sets != before]))
     return pairs
 

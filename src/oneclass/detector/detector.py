@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 class Detector(detector_file.Contents):
     """Learns from normal images which new ones don't belong. A larger score is more anomalous.
 
-    Wherever it takes `images`, they may be a path, a folder, a PIL image, an array or a tensor, or
-    any iterable of those.
+    Wherever it takes `images`, they may be a file, a video, a folder, a PIL image, an array or a
+    tensor, or any iterable of those.
     """
 
     # What `fit` found. Names of training images are not saved with the detector.
@@ -133,7 +133,10 @@ class Detector(detector_file.Contents):
         pipeline = self._pipeline()
         for burst in bursts:
             for source, row in self.extractor.rows(burst, pipeline):
-                yield self._outcome(source, row, locate)
+                outcome = self._outcome(source, row, locate)
+                if isinstance(outcome, UnreadableImage):
+                    outcome.position = source.position
+                yield outcome
 
     def _outcome(self, source: Source, row: Row | UnreadableImage, locate: bool) -> Outcome:
         if isinstance(row, UnreadableImage):

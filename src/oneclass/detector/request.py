@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from oneclass import config
-from oneclass.detector import fitting, shapes
+from oneclass.detector import fitting, footage, shapes
 from oneclass.detector.calibration import check_rate
 from oneclass.detector.fitting import Calibrated, Examples
 from oneclass.errors import OneClassError
 from oneclass.features.cache import FeatureCache
 from oneclass.images import decoding
 from oneclass.images.masks import read_mask
-from oneclass.images.sources import Source, as_sources
+from oneclass.images.sources import Source, VideoFrame, as_sources
 from oneclass.methods.base import Method
 from oneclass.methods.context import TrainerSettings, Training
 from oneclass.runtime import hardware, progress
@@ -52,13 +52,11 @@ def examples(
     good = list(as_sources(images))
     if not good:
         raise OneClassError("There are no images to fit on.")
+    classes = footage.chosen(_by_class(good, labels))
+    good = [source for own in classes.values() for source in own]
     outline = decoding.survey(good[:: -(-len(good) // 15)])
     grey = outline.channels == 1
-    accepted, bad = (
-        [] if given is None else list(as_sources(given, name, grey=grey))
-        for name, given in (("accept", accept), ("defects", defects))
-    )
-    classes = _by_class(good, labels)
+    accepted, bad = _further(accept, "accept", grey), _further(defects, "defects", grey)
     if known := {image.digest for image in bad}:  # someone found these among the good ones
         classes = {name: [i for i in own if i.digest not in known] for name, own in classes.items()}
         if not any(classes.values()):
@@ -85,6 +83,12 @@ def fit(composed: config.Config, given: Examples) -> Calibrated:
     return fitted
 
 
+def _further(images: Any, name: str, grey: bool) -> list[Source]:
+    if images is None:
+        return []
+    return footage.chosen({name: list(as_sources(images, name, grey=grey))})[name]
+
+
 def _region(region: Any, sizes: list[decoding.Size]) -> np.ndarray:
     sources = list(as_sources(region, "region"))
     if len(sources) != 1:
@@ -100,8 +104,11 @@ def _region(region: Any, sizes: list[decoding.Size]) -> np.ndarray:
 
 def _by_class(sources: list[Source], labels: Iterable[Any] | None) -> dict[str, list[Source]]:
     names = [""] * len(sources) if labels is None else list(map(_class_name, labels))
-    if len(names) != len(sources):
-        raise OneClassError(f"{len(names)} labels for {len(sources)} images. Give one for each.")
+    if len(names) != len(sources):  # then a video has one label for all its frames
+        items = np.cumsum([not (isinstance(s, VideoFrame) and s.frame.index) for s in sources])
+        if len(names) != items[-1]:
+            raise OneClassError(f"{len(names)} labels for {items[-1]} images. Give one for each.")
+        names = [names[item - 1] for item in items]
     classes: dict[str, list[Source]] = {}
     for name, source in zip(names, sources, strict=True):
         classes.setdefault(name, []).append(source)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from oneclass.detector import footage
 from oneclass.features import Features
 from oneclass.methods import inference
 from oneclass.methods.base import Method
@@ -41,11 +42,11 @@ def hold_out(
         count = min(max(min(len(order) // 5, _MOST_HELD_OUT), needed), len(order) // 2)
         folds = [order[np.linspace(0, len(order) - 1, count).round().astype(int)]]
     rows, measured = [], []
-    for fold in folds:
+    for fold in footage.in_blocks(train, order, folds):
         held = np.isin(groups, fold)
-        model = method.fitted(train.subset(~held), training)
-        rows.append(np.flatnonzero(held))
-        measured.append(inference.measure(model, train.subset(held), "Calibrating"))
+        model = method.fitted(train.subset(footage.apart_from(train, held)), training)
+        rows.append(footage.shuffled(train, np.flatnonzero(held)))
+        measured.append(inference.measure(model, train.subset(rows[-1]), "Calibrating"))
         if enough and sum(map(len, rows)) >= enough:
             break
     model = method.fitted(train, training) if method.closed_form else model

@@ -7,7 +7,8 @@ import numpy as np
 import torch.nn.functional as F
 from PIL import Image
 
-from oneclass.detector.copies import copy_groups
+from oneclass.detector import footage
+from oneclass.detector.copies import components, copy_groups
 from oneclass.errors import OneClassError, UnreadableImage
 from oneclass.features import Extractor, Features
 from oneclass.features.cache import FeatureCache
@@ -16,12 +17,14 @@ from oneclass.methods import products
 
 # Degrees of turn, and shifts right and down in shares of the shorter side.
 _NUDGES = ((4, 0.02, 0), (-4, 0, 0.02))
-_SAME_KIND = 0.5  # the least cosine between the embeddings of two parts of one product
 
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """Features, and each image's `label`, `accepted`, `group`, `product` and `stand_in`."""
+    """Features, and each image's `label`, `accepted`, `group`, `product` and `stand_in`.
+
+    A video's frames also have a `moment` and a `reach`: see `footage.timeline`.
+    """
 
     features: Features
     sources: Sequence[Source]  # by the features' `rows`
@@ -50,6 +53,8 @@ class TrainingSet:
             group=rows,
             product=np.zeros_like(rows),
             stand_in=np.zeros_like(is_accepted),
+            moment=np.full_like(rows, -1),
+            reach=np.full_like(rows, -1),
         )
         return cls(features, sources, found.errors)
 
@@ -72,12 +77,14 @@ class TrainingSet:
         return replace(self, features=self.features.with_columns(**columns))
 
     def with_copies_grouped(self) -> "TrainingSet":
-        """Keep one of identical images, and group near-copies."""
+        """Keep one of identical images, and group near-copies and frames of the same thing."""
         thumbnails = self["thumbnail"]
         _, first, same = np.unique(thumbnails.view(f"V{thumbnails.shape[1]}")[:, 0], True, True)
         accepted = np.bincount(same, self["accepted"])[same] > 0
         distinct = self.with_columns(accepted=accepted).subset(np.sort(first))
-        groups, accepted = _groups(distinct.features), distinct["accepted"]
+        distinct = distinct.with_columns(**footage.timeline(distinct.features, distinct.images))
+        groups = _with_stretches(distinct, _groups(distinct.features))
+        accepted = distinct["accepted"]
         # A good image that is also accepted is accepted, and its copies are with it.
         return distinct.with_columns(group=groups, accepted=np.isin(groups, groups[accepted]))
 
@@ -99,6 +106,8 @@ class TrainingSet:
         origin = np.r_[np.arange(len(images)), np.repeat(originals, len(copies) // len(originals))]
         columns = {name: self[name][origin] for name in ("label", "accepted", "group")}
         columns["stand_in"] = np.arange(len(origin)) >= len(images)
+        for name in ("moment", "reach"):
+            columns[name] = np.where(columns["stand_in"], -1, self[name][origin])
         if len(originals) == 1:
             columns["group"][len(images) :] = self["group"].max() + 1 + np.arange(len(copies))
         return self.read({"": images + copies}, extractor, cache, outputs).with_columns(**columns)
@@ -131,9 +140,18 @@ def _groups(train: Features) -> np.ndarray:
     def unlike_the_rest(rows: np.ndarray) -> bool:
         first = train.subset(rows[:1])["embedding"]
         others = train.subset(np.delete(np.arange(len(train)), rows)).batches(1024)
-        return all(F.cosine_similarity(first, x["embedding"]).max() < _SAME_KIND for x in others)
+        likeness = (F.cosine_similarity(first, x["embedding"]).max() for x in others)
+        return all(cosine < products.SAME_KIND for cosine in likeness)
 
     return _regrouped(train, groups, unlike_the_rest)
+
+
+def _with_stretches(train: TrainingSet, groups: np.ndarray) -> np.ndarray:
+    """Join the groups that a stretch of video runs through."""
+    if (train["moment"] < 0).all():
+        return groups
+    first = footage.stretches(train["moment"], train["reach"])
+    return components(groups, groups[first], groups.max() + 1)[groups]
 
 
 def _regrouped(

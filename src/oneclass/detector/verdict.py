@@ -44,7 +44,8 @@ def record(outcome: Outcome) -> dict[str, Any]:
         blank = dict.fromkeys(
             ("image", "score", "anomalous", "error", "p_value", "reason", "drift")
         )
-        return blank | {"image": outcome.name, "error": outcome.reason, "regions": []}
+        known = {"image": outcome.name, "error": outcome.reason, "regions": []}
+        return blank | known | outcome.position
     return {
         "image": outcome.source.name,
         "score": outcome.score,
@@ -55,4 +56,5 @@ def record(outcome: Outcome) -> dict[str, Any]:
         "reason": outcome.reason,
         "regions": [asdict(region) | {"box": list(region.box)} for region in outcome.regions],
         "drift": list(outcome.drift.kinds) if outcome.drift else None,
+        **outcome.source.position,
     }

@@ -22,6 +22,7 @@ from oneclass.images.sources import (
     Glyph,
     PillowImage,
     Source,
+    VideoFrame,
 )
 from oneclass.runtime import process
 
@@ -255,6 +256,9 @@ def _open_and(use: Callable[[Opened], T], source: Source) -> T:
             case ArrayImage():
                 admit(source.array.shape[1], source.array.shape[0])
                 return use(formats.from_array(source.array))
+            case VideoFrame():
+                admit(*source.frame.size)
+                return use(formats.from_array(source.frame.pixels()))
             case PillowImage():
                 admit(*source.image.size)
                 return use(formats.from_pillow(source.image))

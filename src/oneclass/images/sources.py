@@ -14,7 +14,8 @@ import torch
 from PIL import Image
 
 from oneclass.errors import OneClassError
-from oneclass.runtime import files
+from oneclass.images import video
+from oneclass.runtime import files, progress
 
 # Formats that can't be decoded are listed too, so that they are reported and not passed over.
 RAW_SUFFIXES = (
@@ -28,12 +29,18 @@ IMAGE_SUFFIXES = (
     *(".heic", ".heif", ".hif", ".jxl", ".jxr", ".exr", ".dcm", ".tga", ".psd", ".fits", ".dib"),
     *RAW_SUFFIXES,
 )
+SUFFIXES = IMAGE_SUFFIXES + video.SUFFIXES
 _CHANNELS = (1, 3, 4)
 
 
 @dataclass(eq=False)
 class Source:
     name: str
+
+    @property
+    def position(self) -> dict[str, float]:
+        """Its `frame` and `time`, if it is part of a video."""
+        return {}
 
     def hash_content(self) -> str:
         raise NotImplementedError
@@ -68,6 +75,18 @@ class EncodedImage(Source):
 
     def hash_content(self) -> str:
         return hashlib.sha256(self.content).hexdigest()
+
+
+@dataclass(eq=False)
+class VideoFrame(Source):
+    frame: video.Frame = field(repr=False)
+
+    @property
+    def position(self) -> dict[str, float]:
+        return {"frame": self.frame.index, "time": round(self.frame.time, 6)}
+
+    def hash_content(self) -> str:
+        return f"{self.frame.video.digest}#{self.frame.index}"
 
 
 @dataclass(eq=False)
@@ -129,7 +148,7 @@ def bgr(images: Any) -> Any:
 
 
 def as_sources(images: Any, name: str = "image", *, grey: bool = False) -> Iterator[Source]:
-    """Take a path, a folder, a PIL image, an array or a tensor, or any iterable of them.
+    """Take a file, a video, a folder, a PIL image, an array or a tensor, or any iterable of them.
 
     `grey` says that grey images are expected: an array of (3, H, W) or (4, H, W) is then that many
     frames, and not one image with its channels first.
@@ -184,14 +203,46 @@ def _walk(images: Any, name: str, streamed: bool, grey: bool) -> Iterator[Source
 
 
 def _from_path(path: str) -> Iterator[Source]:
-    if not os.path.isdir(path):
-        yield FileImage(path, path)
-        return
-    found = None
-    for found in files.walk(path, IMAGE_SUFFIXES):
-        yield FileImage(found, found)
-    if found is None:
-        raise OneClassError(f"There are no images in {path}. Check the path.")
+    for file in _files_in(path) if os.path.isdir(path) else [path]:
+        if _is_video(file) and os.path.isfile(file):
+            yield from _from_video(file)
+        else:
+            yield FileImage(file, file)
+
+
+def _is_video(path: str) -> bool:
+    return path.lower().endswith(video.SUFFIXES)
+
+
+def _files_in(folder: str) -> Iterator[str]:
+    """List a folder's images, or its videos if it has no images.
+
+    One clip that a camera has left among the photographs would outnumber them.
+    """
+    videos, has_images = [], False
+    for path in files.walk(folder, SUFFIXES):
+        if _is_video(path):
+            videos.append(path)
+        else:
+            has_images = True
+            yield path
+    if not (has_images or videos):
+        raise OneClassError(f"There are no images in {folder}. Check the path.")
+    if not has_images:
+        yield from videos
+    elif videos:
+        progress.say(
+            f"Leaving out {len(videos)} video(s) among the images, such as "
+            f"{progress.printable(videos[0])}. Name a video to use it."
+        )
+
+
+def _from_video(path: str) -> Iterator[Source]:
+    try:
+        for frame in video.frames(path):
+            yield VideoFrame(f"{path}#{frame.index}", frame)
+    except ValueError as error:
+        yield BrokenImage(path, str(error))
 
 
 def _as_rgb(source: Source | None) -> Source | None:

@@ -9,6 +9,7 @@ from oneclass.models.products import Products
 from oneclass.models.shallow import squared_distances
 
 FEWEST = 5  # different images of a product
+SAME_KIND = 0.5  # the least cosine between the embeddings of two parts of one product
 _GAP = 2.5  # between products, in distances between neighbours of one
 _LONELY = 2.5  # from its fourth neighbour, in that one's distances from its own
 _MOST_CLUSTERED, _EXAMPLES = 1000, 64

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import imagecodecs
@@ -37,9 +38,9 @@ class ImageFiles:
     """
 
     def __init__(self, detector: Detector, heatmaps: Path | None, masks: Path | None) -> None:
-        self.detector = detector
+        overlay = partial(heatmap, detector=detector)
         self.kinds: dict[str, tuple[Path, Callable[[Verdict], np.ndarray]]] = {}
-        for kind, folder, draw in (("heatmap", heatmaps, self._heatmap), ("mask", masks, _mask)):
+        for kind, folder, draw in (("heatmap", heatmaps, overlay), ("mask", masks, _mask)):
             if folder:
                 detector.require_heatmaps()
                 folder.mkdir(parents=True, exist_ok=True)
@@ -68,6 +69,7 @@ class ImageFiles:
             return outcome, written
         name = outcome.source.name
         stem = re.sub(r"[^\w-]+", "_", Path(name).stem).lstrip("-")[:50]
+        stem += f"-{position['frame']:06}" if (position := outcome.source.position) else ""
         stem += f"-{files.fingerprint(os.path.abspath(name))[:10]}"
         for kind, (folder, draw) in self.kinds.items():
             path = folder / f"{stem}.{kind}.png"
@@ -78,11 +80,12 @@ class ImageFiles:
                 written.failures.append(f"No {kind} for {name}. {explain(error) or error}")
         return outcome, written
 
-    def _heatmap(self, verdict: Verdict) -> np.ndarray:
-        size = pictures.within(verdict.size, _HEATMAP_PIXELS)
-        picture = decoding.picture(verdict.source, self.detector.extractor.levels, min(size))
-        picture = picture.resize(size)
-        return np.asarray(pictures.overlay(picture, verdict, self.detector.calibration))
+
+def heatmap(verdict: Verdict, detector: Detector) -> np.ndarray:
+    """Read the image again, and draw its heat map and regions on it."""
+    size = pictures.within(verdict.size, _HEATMAP_PIXELS)
+    picture = decoding.picture(verdict.source, detector.extractor.levels, min(size))
+    return np.asarray(pictures.overlay(picture.resize(size), verdict, detector.calibration))
 
 
 def _mask(verdict: Verdict) -> np.ndarray:
@@ -91,8 +94,11 @@ def _mask(verdict: Verdict) -> np.ndarray:
     return mask
 
 
+def png(pixels: np.ndarray) -> bytes:
+    """Encode a PNG twice as fast as Pillow, which tries several filters on every row."""
+    return bytes(imagecodecs.png_encode(pixels, level=1, filter=imagecodecs.PNG.FILTER.UP))
+
+
 def _write_png(path: Path, pixels: np.ndarray) -> None:
-    # Twice as fast as Pillow, which tries several filters on every row.
-    encoded = imagecodecs.png_encode(pixels, level=1, filter=imagecodecs.PNG.FILTER.UP)
     with files.atomic(path, durable=False) as scratch:
-        scratch.write_bytes(encoded)
+        scratch.write_bytes(png(pixels))

@@ -19,7 +19,11 @@ _LONGEST_SIDE = 16_000  # what browsers and JPEG can hold
 def data_uri(image: Image.Image, form: str) -> str:
     buffer = io.BytesIO()
     image.save(buffer, form, quality=85, icc_profile=None)
-    return f"data:image/{form.lower()};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return as_data_uri(buffer.getvalue(), form)
+
+
+def as_data_uri(encoded: bytes, form: str) -> str:
+    return f"data:image/{form.lower()};base64,{base64.b64encode(encoded).decode()}"
 
 
 def from_data_uri(uri: str) -> Image.Image:

@@ -15,7 +15,7 @@ _BOX = "left", "top", "right", "bottom"
 _COLUMNS = (
     *("image", "score", "anomalous", "error", "p_value"),
     *(*_BOX, "region_area", "region_score", "regions", "label", "reason", "heatmap", "mask"),
-    "drift",
+    *("drift", "frame", "time"),
 )
 SCREEN_HEADER = f"{'score':>10}  {'p-value':>7}  {'verdict':9}  image"
 
@@ -44,6 +44,7 @@ def _cells(record: Record) -> list[Any]:
         name: tables.spreadsheet_path(record.get(name) or "")
         for name in ("image", "heatmap", "mask")
     }
+    cells |= {name: record.get(name, "") for name in ("frame", "time")}
     if record["error"] is None:
         cells["score"], cells["p_value"] = f"{record['score']:.9g}", f"{record['p_value']:.6g}"
         cells["anomalous"] = str(int(record["anomalous"]))
@@ -63,8 +64,9 @@ def kind_of(record: Record) -> str:
 
 
 def remarks(record: Record) -> list[str]:
-    """Put a record's class, reason and worst region into words."""
-    said = [f"class {record['label']}"] if "label" in record else []
+    """Put a record's time, class, reason and worst region into words."""
+    said = [f"at {record['time']:.2f} s"] if "time" in record else []
+    said += [f"class {record['label']}"] if "label" in record else []
     said += [record["reason"]] if record["reason"] else []
     if regions := record["regions"]:
         count = "1 region" if len(regions) == 1 else f"{len(regions)} regions, the worst"
