@@ -133,6 +133,31 @@ def _info(info: Parser) -> None:
     info.add_argument("--json", action="store_true", help="print it as JSON")
 
 
+def _serve(serve: Parser) -> None:
+    serve.add_argument("detector", type=Path)
+    serve.add_argument(
+        "--host",
+        default="127.0.0.1",
+        help="any but loopback needs a token in the variable ONECLASS_TOKEN; default: %(default)s",
+    )
+    serve.add_argument("--port", type=int, default=8000, help="default: %(default)s")
+    serve.add_argument(
+        "--queue",
+        type=int,
+        default=32,
+        metavar="N",
+        help="the most images that may await a verdict; default: %(default)s",
+    )
+    serve.add_argument(
+        "--max-mb",
+        type=float,
+        default=64,
+        metavar="MB",
+        help="the largest upload; default: %(default)s",
+    )
+    _add_device(serve)
+
+
 def _export(export: Parser) -> None:
     export.add_argument("detector", type=Path)
     export.add_argument(
@@ -181,6 +206,7 @@ def _parser() -> Parser:
     _evaluate(command("evaluate", "count catches and false alarms on good and bad images"))
     _threshold(command("threshold", "write a detector with another threshold, with no refit"))
     _info(command("info", "say when, how and on what a detector was fitted"))
+    _serve(command("serve", "judge images that arrive over HTTP"))
     _export(command("export", "write a detector as an ONNX model"))
     command("train", "run an experiment or a sweep; takes Hydra's overrides")
     _compare(command("compare", "set finished runs side by side"))

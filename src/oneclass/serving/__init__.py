@@ -1,0 +1,1 @@
+"""A detector behind HTTP. It needs the `serve` extra."""
