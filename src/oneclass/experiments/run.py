@@ -140,11 +140,11 @@ class _Experiment:
 
     def _target(self, task: Task, number: int) -> TargetResult:
         fingerprint = self._fingerprint(task)
-        result = self.folder.finished(task.target, fingerprint)
-        if result is None and self.is_main_process:
+        result = earlier = self.folder.finished(task.target, fingerprint)
+        if earlier is None and self.is_main_process:
             self.folder.supersede()
             self.folder.discard_maps(task.target)
-        if result and self._lacks_files(task, result):
+        if earlier and self._lacks_files(task, earlier):
             result = None
         label = f"[{number}/{len(self.tasks)}] {task.target}"
         if all(distributed.gather(result is not None)):
@@ -153,6 +153,8 @@ class _Experiment:
         else:
             result = self._fit_and_test(task, fingerprint, label)
             if self.is_main_process:
+                if earlier and earlier.scores != result.scores:  # as on other hardware
+                    self.folder.supersede()
                 self.folder.save_target(result)
         if self.is_main_process:
             progress.say(f"{label}: AUROC {result.metrics['auroc']:.4f}")
