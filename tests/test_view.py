@@ -86,6 +86,8 @@ def test_inner_outputs_are_those_that_hooks_see_and_the_network_is_untouched(nam
     network, x, seen = torchvision.models.resnet18().eval(), torch.rand(2, 3, 32, 32), []
     modules = dict(network.named_modules())
     last, found = layers.outputs_of(network, x, names)
+    early, same = layers.outputs_of(network, x, names, whole=False)
+    torch.testing.assert_close((early, same), (list(found.values())[-1], found), rtol=0, atol=0)
     assert dict(network.named_modules()) == modules
     for name in names:
         modules[name].register_forward_hook(lambda module, inputs, output: seen.append(output))

@@ -155,7 +155,8 @@ class Backbone(nn.Module):
             found["trunk"] = pixels.flatten(1)
         elif wanted := {name: maps.layers_of(name) for name in outputs if maps.is_map(name)}:
             found |= self._look_at_all(pixels, self.spec.patch_layers) if wants_patches else {}
-            found |= self._feature_maps(pixels, wanted)
+            whole = "trunk" in outputs or "embedding" in outputs
+            found |= self._feature_maps(pixels, wanted, whole)
         elif self.spec.view and self.skips_patches and set(outputs) - set(found):
             found |= self._look_closely(pixels, self.spec.view)
         elif set(outputs) - set(found):
@@ -164,15 +165,23 @@ class Backbone(nn.Module):
             found["embedding"] = self.tail(found["trunk"])
         return {name: found[name] for name in outputs}
 
-    def _run(self, pixels: Tensor, names: Sequence[str], *options: Any) -> tuple[Tensor, Any]:
+    def _run(
+        self,
+        pixels: Tensor,
+        names: Sequence[str],
+        chosen: Tensor | None = None,
+        tiles: int = 1,
+        whole: bool = True,
+    ) -> tuple[Tensor, Any]:
         """Run the network, and return its output and those of the named layers."""
+        options = chosen, tiles, whole
         assert self.network is not None
         x = ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         with torch.autocast(x.device.type, torch.bfloat16, enabled=self.low_precision):
             if self.skips_patches:
                 last, inner = self.network(x, names, *options)
             else:
-                last, inner = layers.outputs_of(self.network, x, names)
+                last, inner = layers.outputs_of(self.network, x, names, whole)
         return last.flatten(1).float(), {name: y.float() for name, y in inner.items()}
 
     def _look_at_all(self, pixels: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
@@ -191,8 +200,11 @@ class Backbone(nn.Module):
             "overview": patches,
         }
 
-    def _feature_maps(self, pixels: Tensor, wanted: dict[str, list[str]]) -> dict[str, Tensor]:
-        trunk, inner = self._run(pixels, sorted({n for names in wanted.values() for n in names}))
+    def _feature_maps(
+        self, pixels: Tensor, wanted: dict[str, list[str]], whole: bool
+    ) -> dict[str, Tensor]:
+        needed = sorted({name for names in wanted.values() for name in names})
+        trunk, inner = self._run(pixels, needed, whole=whole)
         return {"trunk": trunk} | {
             output: maps.mean_of([self._as_grid(inner[name], pool=False) for name in names])
             for output, names in wanted.items()

@@ -1,19 +1,24 @@
 """Get the outputs of any network's inner layers as values."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
 
+class _Enough(Exception):
+    """Leaves a network's forward pass once every wanted layer has run."""
+
+
 def outputs_of(
-    network: nn.Module, x: Tensor, layers: Iterable[str]
+    network: nn.Module, x: Tensor, layers: Collection[str], whole: bool = True
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """Return the network's output, and those of the named layers in the order in which they ran.
 
     The modules on the way to each layer are copied, without their weights, for this call alone.
     So the network itself is untouched, and threads may share it.
+    Without `whole` it stops at the last of the layers, whose output stands for the network's.
     """
     found: dict[str, Tensor] = {}
 
@@ -27,6 +32,8 @@ def outputs_of(
         def forward(*arguments: Any, **options: Any) -> Tensor:
             key = f"{name}#{len(found)}" if name in found else name  # a layer may run twice
             found[key] = module(*arguments, **options)
+            if not whole and all(layer in found for layer in layers):
+                raise _Enough
             return found[key]
 
         twin.forward = forward
@@ -35,4 +42,7 @@ def outputs_of(
     # Inner layers first, since a layer's twin calls the layer as it then is.
     for layer in sorted(layers, key=lambda name: -name.count(".")):
         network = reporting(network, layer, layer.split("."))
-    return network(x), found
+    try:
+        return network(x), found
+    except _Enough:
+        return next(reversed(found.values())), found

@@ -19,6 +19,7 @@ import numpy as np
 import safetensors.numpy
 from filelock import FileLock, Timeout
 
+from oneclass.backbones import maps
 from oneclass.errors import UnreadableImage
 from oneclass.features.disk_array import DiskArray
 from oneclass.features.extraction import Extractor, Features, Row
@@ -140,7 +141,8 @@ class FeatureCache:
         """Compute and store what the entries lack. That may not take the network at all."""
         stored = {index: _read_each(str(path), outputs) for index, path in claimed.items()}
         wanted = {name for name in outputs for row in stored.values() if name not in row}
-        if extractor.backbone.network and not extractor.backbone.spec.view:
+        whole = not any(map(maps.is_map, outputs))  # a pass for feature maps stops at the last one
+        if whole and extractor.backbone.network and not extractor.backbone.spec.view:
             wanted |= {*_BY_THE_WAY}
         rows = extractor.features([sources[index] for index in claimed], wanted)
         for (index, path), row in zip(claimed.items(), rows, strict=True):
