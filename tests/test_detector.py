@@ -142,13 +142,8 @@ def test_export_gives_scores_and_heat_maps_in_onnx_runtime(model, parts, tmp_pat
         Detector.load(model, precision="float32"),
         [parts[30], scratched(parts[31]), parts[32]],
     )
-    # As `docs/detector.md` has it, with Pillow and NumPy alone.
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    height, width = session.get_inputs()[0].shape[2:]
-    batch = np.stack([image.resize((width, height), Image.Resampling.BICUBIC) for image in images])
-    batch = batch.transpose(0, 3, 1, 2).astype(np.float32) / 255
-    assert np.array_equal(batch, detector.preprocess(images))
-    score, anomalous, heatmap = session.run(None, {"image": batch})
+    score, anomalous, heatmap = session.run(None, {"image": np.stack(images)})
     assert score == pytest.approx(detector.score(images), abs=0.01)
     assert anomalous.tolist() == detector.predict(images).tolist()
     assert heatmap[1] == pytest.approx(next(detector.inspect(images[1])).heatmap, rel=0.01)

@@ -95,7 +95,7 @@ def test_saving_and_loading_changes_no_bit(detector, tmp_path):
 def test_other_backbones_serve_the_default_method(backbone, size, square):
     detector = fit([frame[:56] for frame in GOOD[:6]], backbone=backbone, size=size)
     bad = marked(NEW[0])[:56]
-    height, width = detector.preprocess(bad).shape[2:]
+    height, width = detector.preprocess(bad).shape[1:3]
     assert (height == width) == square  # VGG's fully connected layers fix its input
     (verdict,) = detector.inspect(bad)
     assert verdict.anomalous and holds(verdict.regions[0], 63, 19)

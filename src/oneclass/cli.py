@@ -163,6 +163,7 @@ def _export(export: Parser) -> None:
     export.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="default: DETECTOR with .onnx"
     )
+    export.add_argument("--bgr", action="store_true", help="take frames in OpenCV's colour order")
 
 
 def _compare(compare: Parser) -> None:

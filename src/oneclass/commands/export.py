@@ -9,14 +9,17 @@ def run(arguments: Namespace) -> None:
     output = arguments.output or arguments.detector.with_suffix(".onnx")
     check_outputs(arguments.detector, [(output, (".onnx",))])
     from oneclass.detector import Detector
+    from oneclass.images import frames
 
     detector = Detector.load(arguments.detector, accelerator="cpu")
-    detector.export(output)
-    spec = detector.extractor.backbone.spec
-    shape = f"(batch, {spec.channels}, {spec.input_size[0]}, {spec.input_size[1]})"
+    detector.export(output, bgr=arguments.bgr)
+    dtype = frames.camera_type(detector.provenance.dtype, detector.extractor.levels)
     print(
-        f"Saved {output}. Input `image`: float32 {shape} in [0, 1], "
-        f"the whole image resized ({spec.interpolation})."
+        f"Saved {output}. Input `image`: {dtype} (batch, height, width, 3), "
+        f"{'BGR' if arguments.bgr else 'RGB'}, at the camera's own size."
     )
-    if detector.extractor.region is not None:
-        print("Make it with `Detector.preprocess`, which paints over what lies outside the region.")
+    if detector.extractor.reduced_jpeg:
+        print(
+            "This detector's `score` decodes a large JPEG file at reduced size, so that its score "
+            "differs slightly from the whole frame's. Fit again to make the two the same."
+        )

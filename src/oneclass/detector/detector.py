@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from oneclass.detector import drift, evaluation, regions, shapes
+from oneclass.detector import drift, evaluation, onnx, regions, shapes
 from oneclass.detector import file as detector_file
 from oneclass.detector.calibration import check_recall
 from oneclass.detector.pipeline import Pipeline
@@ -266,13 +266,8 @@ class Detector(detector_file.Contents):
         }
 
     def preprocess(self, images: Any) -> np.ndarray:
-        """The input of the exported model: float32 (images, channels, height, width) in [0, 1]."""
-        inputs = []
-        for _, row in self.extractor.rows(self._sources(images), lambda pixels: {"image": pixels}):
-            if isinstance(row, UnreadableImage):
-                raise row
-            inputs.append(row["image"])
-        return np.stack(inputs)
+        """Decode images into one RGB batch for the exported model: (images, height, width, 3)."""
+        return onnx.batch(self, self._sources(images))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the detector as one safetensors file."""
@@ -289,11 +284,9 @@ class Detector(detector_file.Contents):
         device = hardware.pick_device(accelerator)
         return cls(**vars(detector_file.load(Path(path).expanduser(), device, precision)))
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write an ONNX model that takes what `preprocess` gives."""
-        from oneclass.detector.onnx import export
-
-        export(self, Path(path).expanduser())
+    def export(self, path: str | os.PathLike[str], *, bgr: bool = False) -> None:
+        """Write an ONNX model that takes the camera's frames, as RGB or in OpenCV's `bgr` order."""
+        onnx.export(self, Path(path).expanduser(), bgr)
 
     def __repr__(self) -> str:
         return f"<{self.method} on {self.extractor.backbone.spec.name}. {self.calibration}>"

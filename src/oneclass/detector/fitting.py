@@ -14,7 +14,7 @@ from oneclass.detector.training_set import TrainingSet
 from oneclass.errors import OneClassError, UnreadableImage
 from oneclass.features import Extractor
 from oneclass.features.cache import FeatureCache
-from oneclass.images import decoding
+from oneclass.images import decoding, frames
 from oneclass.images.sources import Source
 from oneclass.methods import inference, products
 from oneclass.methods.base import Method
@@ -236,6 +236,7 @@ def _provenance(
         image_size=list(size),
         one_shape=all(shapes.alike(own, size) for own in {*sizes, *accepted}),
         grey=channels == 1,
+        dtype=frames.first_type(reversed(kept)),  # the most typical image is last
         detail=method.view_detail or "normal",
         region=examples.region is not None,
         classes=list(examples.classes) if any(examples.classes) else [],

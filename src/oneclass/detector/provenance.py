@@ -23,6 +23,7 @@ class Provenance:
     image_size: list[int] | None = None  # a typical training image's width and height
     one_shape: bool = False  # whether all had about that aspect ratio
     grey: bool = False
+    dtype: str | None = None  # of a typical training image's pixels
     detail: str | None = None
     region: bool = False
     classes: list[str] | None = None  # a model's `label` is an index into these

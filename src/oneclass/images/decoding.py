@@ -29,6 +29,7 @@ from oneclass.runtime import process
 T = TypeVar("T")
 Size = tuple[int, int]  # width, height
 GLYPH_SIZE = 96
+REDUCING_GAP = 3  # large images are first averaged in blocks, to at least this many times the size
 _FONT_LOCK = threading.Lock()  # a FreeType face is not safe to share between threads
 
 
@@ -75,7 +76,7 @@ def pixels(
         image, original = _picture(opened, source, levels, reduced, region)
         image = image if region is None else _only_inside(image, region)
         resampling = Image.Resampling[interpolation.upper()]
-        gap = None if reduced_jpeg else 3
+        gap = None if reduced_jpeg else REDUCING_GAP
         return image.resize((width, height), resampling, reducing_gap=gap), original
 
     image, original = read(source, resize)

@@ -66,14 +66,13 @@ class Levels:
         low, high = float(array.min()), float(array.max())
         black, white = self._span_for(array.dtype, low, high, declared)
         width = white - black
-        # float32 would round away a narrow band that lies far from zero.
-        precision: type = np.float64 if abs(black) > width else np.float32
+        offset, gain = scaling((black, white))
         scaled, outside = np.empty(array.shape, np.uint8), 0
         rows = max(2**20 // array[0].size, 1)  # at a time, so that no large copy is made
         for top in range(0, len(array), rows):
             part = array[top : top + rows]
             outside += int(np.count_nonzero((part < black) | (part > white)))
-            part = (part.astype(precision) - black) * (255 / width)
+            part = (part.astype(offset.dtype) - offset) * gain
             scaled[top : top + rows] = part.round().clip(0, 255)
         # Highlights may overshoot and are clipped. If much of it does, it is on another scale.
         if (low < black - width / 2 or high > white + width) and outside > array.size / 4:
@@ -93,6 +92,14 @@ class Levels:
             return declared  # training had no deep images, or those of a range that holds this one
         # No camera gives int64. That is how NumPy holds bytes which it was handed as numbers.
         return self.integer or (0, 255 if dtype == np.int64 and high <= 255 else 65535)
+
+
+def scaling(span: Span) -> tuple[np.floating, np.floating]:
+    """Return the offset and the gain that take a span to 0 to 255, in the type to compute in."""
+    black, white = span
+    # float32 would round away a narrow band that lies far from zero.
+    precision = np.float64 if abs(black) > white - black else np.float32
+    return precision(black), precision(255 / (white - black))
 
 
 def _span(extents: list[Extent]) -> Span:
