@@ -3,10 +3,10 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test lint bench
+.PHONY: help install demo test lint bench gpu-check
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-8s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' Makefile
 
 install: $(INSTALLED) ## Build .venv with the package, its extras and the development tools
 
@@ -29,3 +29,7 @@ lint: $(INSTALLED) ## Check style, types and layers
 
 bench: $(INSTALLED) ## Time every method, backbone, reader and interface
 	$(BIN)/python -m benchmarks.survey
+
+# It installs nothing, since a GPU node often has no network: without .venv it uses $(PYTHON).
+gpu-check: ## Test the GPU path, and time it beside plain PyTorch
+	PYTHONPATH=src:$$PYTHONPATH $(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check $(ARGS)

@@ -13,12 +13,11 @@ from benchmarks import measure, textbook
 BATCH, STEPS, TEXTBOOK_STEPS = 64, 100, 12
 
 
-def textbook_step(einsum):
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+def textbook_step(einsum, device, batch=BATCH, steps=TEXTBOOK_STEPS):
     model = textbook.CapsNet(classes=9, einsum=einsum).to(device)
     optimizer = torch.optim.Adam(model.parameters())
-    images, labels = torch.rand(BATCH, 1, 28, 28).to(device), torch.randint(9, (BATCH,)).to(device)
-    for step in range(-2, TEXTBOOK_STEPS):
+    images, labels = torch.rand(batch, 1, 28, 28).to(device), torch.randint(9, (batch,)).to(device)
+    for step in range(-2, steps):
         if step == 0:  # two steps to warm up
             start = time.perf_counter()
         optimizer.zero_grad()
@@ -26,7 +25,7 @@ def textbook_step(einsum):
         loss.backward()
         optimizer.step()
         loss.item()
-    return (time.perf_counter() - start) / TEXTBOOK_STEPS
+    return (time.perf_counter() - start) / steps
 
 
 def our_step():
@@ -47,10 +46,10 @@ def our_step():
 
 
 def main():
-    ours = our_step()
+    ours, device = our_step(), "cuda" if torch.cuda.is_available() else "cpu"
     steps = {
-        "textbook": textbook_step(False),
-        "textbook, votes by einsum": textbook_step(True),
+        "textbook": textbook_step(False, device),
+        "textbook, votes by einsum": textbook_step(True, device),
         "oneclass": ours,
     }
     rows = [

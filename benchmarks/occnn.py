@@ -18,12 +18,11 @@ from benchmarks import measure, textbook
 TARGETS, STEPS, TEST_IMAGES, BATCH, TIMED_STEPS = 3, 100, 500, 64, 3
 
 
-def papers_loop():
+def papers_loop(device, batch=BATCH, steps=TIMED_STEPS):
     """Seconds per step and per scored image. Neither depends on the weights' or pixels' values."""
-    device = "cuda" if torch.cuda.is_available() else "cpu"
     model = textbook.OCCNN(torchvision.models.vgg16()).to(device)
     optimizer = torch.optim.Adam([p for p in model.parameters() if p.requires_grad], 1e-4)
-    images = torch.randn(BATCH, 3, 224, 224, device=device)
+    images = torch.randn(batch, 3, 224, 224, device=device)
 
     def step(x):
         optimizer.zero_grad()
@@ -32,14 +31,14 @@ def papers_loop():
         optimizer.step()
         return loss.item()
 
-    step(images[:2])  # Adam's state is made once
+    step(images if device == "cuda" else images[:2])  # Adam's state and cuDNN's plans are made once
     start = time.perf_counter()
-    for _ in range(TIMED_STEPS):
+    for _ in range(steps):
         step(images)
     middle = time.perf_counter()
     with torch.no_grad():
         model(images).cpu()
-    return (middle - start) / TIMED_STEPS, (time.perf_counter() - middle) / BATCH
+    return (middle - start) / steps, (time.perf_counter() - middle) / batch
 
 
 def main(root):
@@ -51,7 +50,7 @@ def main(root):
             cache=f"{scratch}/cache",
         )
         result = measure.metrics(f"{scratch}/run")
-    step, image = papers_loop()
+    step, image = papers_loop("cuda" if torch.cuda.is_available() else "cpu")
     plain = TARGETS * (STEPS * step + TEST_IMAGES * image)
     spent = ", ".join(f"{name} {seconds:.0f} s" for name, seconds in result["seconds"].items())
     measure.show(
