@@ -12,7 +12,7 @@ defaults:
 
 seed: 0
 targets: null  # such as [cat,ship]; null: every class that the protocol offers
-precision: auto  # of the frozen trunk: float32, bfloat16, or auto for bfloat16 where it is fast
+precision: auto  # of the frozen trunk: float32, bfloat16, int8 (DINOv2 only), or auto for the fastest
 save_detectors: false  # also write one calibrated detector per target
 false_alarm_rate: 0.05  # of those detectors, and of `oneclass fit`
 save_maps: false  # also write each target's heat maps, as maps/<target>.npz

@@ -31,7 +31,7 @@ class Options:
 
     seed: Annotated[int, Field(ge=0, lt=2**32)]
     targets: list[str | int] | str | int | None
-    precision: Literal["auto", "float32", "bfloat16"]
+    precision: Literal["auto", "float32", "bfloat16", "int8"]
     save_detectors: bool
     save_maps: bool = False
     false_alarm_rate: Annotated[float, Field(ge=1e-9, lt=1)]

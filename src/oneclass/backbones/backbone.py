@@ -78,7 +78,7 @@ class Backbone(nn.Module):
     def __init__(self, spec: Spec, network: nn.Module | None = None) -> None:
         super().__init__()
         self.spec = spec
-        self.low_precision = False  # bfloat16
+        self.precision: hardware.Arithmetic = "float32"
         self.enlargement = 1.0  # of a typical image in the view, where one was planned
         self.tail = _detach_tail(network)
         self.network = network
@@ -95,9 +95,14 @@ class Backbone(nn.Module):
     def placed(self, device: torch.device, precision: hardware.Precision) -> "Backbone":
         """Return a backbone on that device. This one, which others may be using, stays as it is."""
         placed = copy.copy(self) if device == self.device else copy.deepcopy(self).to(device)
-        placed.low_precision = self.network is not None and hardware.uses_bfloat16(
-            device, precision
-        )
+        has_int8 = isinstance(self.network, DINOv2)
+        if self.network is None:
+            precision = "float32"
+        elif precision == "auto":
+            precision = hardware.fastest_arithmetic(device, has_int8)
+        elif precision == "int8" and not has_int8:
+            raise OneClassError(f"{self.spec.name} has no int8 form. Set precision=auto.")
+        placed.precision = precision
         return placed
 
     def with_spec(self, **changes: Any) -> "Backbone":
@@ -177,9 +182,9 @@ class Backbone(nn.Module):
         options = chosen, tiles, whole
         assert self.network is not None
         x = ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.low_precision):
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.precision == "bfloat16"):
             if self.skips_patches:
-                last, inner = self.network(x, names, *options)
+                last, inner = self.network(x, names, *options, int8=self.precision == "int8")
             else:
                 last, inner = layers.outputs_of(self.network, x, names, whole)
         return last.flatten(1).float(), {name: y.float() for name, y in inner.items()}

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from oneclass.backbones.view import PATCH
-from oneclass.runtime import kernels
+from oneclass.runtime import integers, kernels
 from oneclass.runtime.resampling import resized
 
 _WIDTHS = {"vit_small_patch14_dinov2.lvd142m": 384, "vit_base_patch14_dinov2.lvd142m": 768}
@@ -45,14 +45,28 @@ def _blocks_of(layer: str) -> list[int]:
     return [int(block) for block in _SUMS.get(layer, layer).split("+")]
 
 
+def _apply(layer: nn.Linear, x: Tensor, int8: bool, **rounding: int) -> Tensor:
+    return integers.linear(layer, x, **rounding) if int8 else layer(x)
+
+
 class _Attention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
-    def forward(self, x: Tensor) -> Tensor:
-        qkv = self.qkv(x).unflatten(2, (3, -1, _HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
-        return self.proj(kernels.attention(qkv).transpose(1, 2).flatten(2))
+    def forward(self, x: Tensor, int8: bool) -> Tensor:
+        qkv = _apply(self.qkv, x, int8).unflatten(2, (3, -1, _HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
+        return _apply(self.proj, kernels.attention(qkv).transpose(1, 2).flatten(2), int8)
+
+
+class _MLP(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def forward(self, x: Tensor, int8: bool) -> Tensor:
+        hidden = F.gelu(_apply(self.fc1, x, int8))
+        return _apply(self.fc2, hidden, int8, zero=16)  # GELU hardly goes below 0
 
 
 class _Block(nn.Module):
@@ -60,14 +74,13 @@ class _Block(nn.Module):
         super().__init__()
         self.norm1, self.attn = nn.LayerNorm(width, _EPSILON), _Attention(width)
         self.ls1 = nn.ParameterDict({"gamma": torch.empty(width)})
-        self.norm2, self.mlp = nn.LayerNorm(width, _EPSILON), nn.Sequential()
-        self.mlp.fc1, self.mlp.act = nn.Linear(width, 4 * width), nn.GELU()
-        self.mlp.fc2 = nn.Linear(4 * width, width)
+        self.norm2, self.mlp = nn.LayerNorm(width, _EPSILON), _MLP(width)
         self.ls2 = nn.ParameterDict({"gamma": torch.empty(width)})
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = x.addcmul(self.attn(self.norm1(x)), self.ls1["gamma"])
-        return x.addcmul(self.mlp(self.norm2(x)), self.ls2["gamma"])
+    def forward(self, x: Tensor, int8: bool, is_first: bool) -> Tensor:
+        x = x.addcmul(self.attn(self.norm1(x), int8), self.ls1["gamma"])
+        # One channel dwarfs the rest of the first MLP's input, so rounding would erase them.
+        return x.addcmul(self.mlp(self.norm2(x), int8 and not is_first), self.ls2["gamma"])
 
 
 class DINOv2(nn.Module):
@@ -106,6 +119,7 @@ class DINOv2(nn.Module):
         chosen: Tensor | None = None,
         tiles: int = 1,
         whole: bool = True,
+        int8: bool = False,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the class token, and each layer's patch tokens in the order in which they arise.
 
@@ -117,7 +131,7 @@ class DINOv2(nn.Module):
         x, after = torch.cat([first, patches], dim=1), {}
         wanted = {block for layer in layers for block in _blocks_of(layer)}
         for number, block in enumerate(self.blocks[: _DEPTH if whole else max(wanted)], 1):
-            x = block(x)
+            x = block(x, int8, number == 1)
             if number in wanted:
                 after[number] = x[:, 1:].unflatten(0, (-1, tiles)).flatten(1, 2)
 

@@ -88,8 +88,10 @@ def load(path: Path, device: torch.device, precision: hardware.Precision) -> Con
         if explain(error):  # such as a lack of memory, which is not the file's fault
             raise
         raise _damaged(path, first_line(error)) from error
-    if precision == "auto" and contents.provenance.precision == "float32":
-        precision = "float32"  # as its threshold was
+    if precision == "auto":  # as its threshold was, unless that takes slow emulation
+        precision = contents.provenance.precision
+        if precision == "bfloat16":
+            precision = hardware.fastest_arithmetic(device, int8=False)
     backbone = contents.extractor.backbone.placed(device, precision)
     extractor = replace(contents.extractor, backbone=backbone)
     return replace(contents, extractor=extractor, model=contents.model.to(device))

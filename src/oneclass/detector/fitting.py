@@ -229,7 +229,7 @@ def _provenance(
     accepted = decoding.survey([i for i in examples.accepted if i.name not in skipped]).sizes
     return Provenance.now(
         [*examples.good, *examples.accepted, *examples.defects],
-        precision="bfloat16" if extractor.backbone.low_precision else "float32",
+        precision=extractor.backbone.precision,
         images=len(kept),
         accepted=len(accepted),
         defects=sum(image.name not in skipped for image in examples.defects),

@@ -8,13 +8,14 @@ from typing import Any
 from oneclass import __version__
 from oneclass.images.sources import Source
 from oneclass.runtime import files
+from oneclass.runtime.hardware import Arithmetic
 
 
 @dataclass(frozen=True)
 class Provenance:
     """Facts about a fit, as JSON can hold them. None is unknown, as in a file of format 1."""
 
-    precision: str  # of the backbone when the threshold was calibrated
+    precision: Arithmetic  # of the backbone when the threshold was calibrated
     fitted: str | None = None  # ISO 8601, in UTC
     version: str | None = None
     images: int | None = None

@@ -92,7 +92,7 @@ class _Experiment:
             "seed": self.options.seed,
             "settings": settings,
             "weights": self.backbone.digest,
-            "precision": "bfloat16" if self.backbone.low_precision else "float32",
+            "precision": self.backbone.precision,
             "code": provenance.code_digest(self.method),
             "classes": self.data.class_sizes(),
             "data": {},  # per target, a hash of its images

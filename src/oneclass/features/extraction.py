@@ -124,7 +124,7 @@ class Extractor:
         """A hash of all that decides an image's features."""
         backbone, region = self.backbone, self.region
         mask = None if region is None else [region.shape, hashlib.sha256(region.data).hexdigest()]
-        arithmetic = backbone.low_precision, backbone.device.type
+        arithmetic = backbone.precision, backbone.device.type
         return files.fingerprint(
             [backbone.digest, arithmetic, asdict(self.levels), mask, self.reduced_jpeg]
         )

@@ -11,7 +11,8 @@ from oneclass.errors import OneClassError
 from oneclass.runtime import private_ops
 
 Accelerator = Literal["auto", "cpu", "gpu", "cuda"]
-Precision = Literal["auto", "float32", "bfloat16"]
+Arithmetic = Literal["float32", "bfloat16", "int8"]
+Precision = Literal["auto", "float32", "bfloat16", "int8"]
 
 
 def pick_device(accelerator: Accelerator = "auto") -> torch.device:
@@ -70,10 +71,10 @@ def repeatable() -> Iterator[None]:
         yield
 
 
-def uses_bfloat16(device: torch.device, precision: Precision = "auto") -> bool:
-    """Whether the trunk runs in bfloat16. `auto` needs instructions for it: emulation is slow."""
-    if precision != "auto":
-        return precision == "bfloat16"
+def fastest_arithmetic(device: torch.device, int8: bool) -> Arithmetic:
+    """Choose the number format that this device has instructions for, if allowed `int8`."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return private_ops.has_bfloat16_instructions()
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+    if int8 and private_ops.has_int8():
+        return "int8"
+    return "bfloat16" if private_ops.has_bfloat16_instructions() else "float32"

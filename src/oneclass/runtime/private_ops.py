@@ -38,6 +38,32 @@ def has_linear(dtype: torch.dtype) -> bool:
     return _holds(is_right)
 
 
+def pack_int8(levels: Tensor) -> Tensor:
+    """Put an int8 weight into oneDNN's own memory order, for `linear_int8`."""
+    return torch.ops.onednn.qlinear_prepack(levels, [256, levels.shape[1]])
+
+
+def linear_int8(x: Tensor, zero: int, packed: Tensor, steps: Tensor) -> Tensor:
+    """Compute `F.linear(x - zero, levels) * steps` for uint8 `x`. Ask `has_int8` first."""
+    no_offsets = torch.zeros(len(steps), dtype=torch.long)
+    return torch.ops.onednn.qlinear_pointwise(
+        x, 1.0, zero, packed, steps, no_offsets, None, 1.0, 0, torch.float32, "none", [], ""
+    )
+
+
+@cache
+def has_int8() -> bool:
+    """Whether `linear_int8` gives the right answer here, for the largest operands too."""
+
+    def is_right() -> bool:
+        levels = torch.tensor([[63, 63], [-63, 1]], dtype=torch.int8)
+        x = torch.tensor([[255, 255], [0, 9]], dtype=torch.uint8)
+        found = linear_int8(x, 5, pack_int8(levels), torch.tensor([1.0, 2.0]))
+        return found.tolist() == [[31500, -31000], [-63, 638]]
+
+    return has_linear(torch.float32) and _holds(is_right)
+
+
 @cache
 def has_bfloat16_instructions() -> bool:
     return _holds(lambda: torch.cpu._is_avx512_bf16_supported())
