@@ -2,7 +2,7 @@ defaults:
   - mahalanobis@whole
   - _self_
 
-_target_: oneclass.methods.neighbours.Auto
+_target_: oneclass.methods.auto.Auto
 detail: normal  # fast, normal or fine: how closely it looks
 whole_offset: -0.5  # in standard deviations; on some parts the whole-image score is at chance
 patch:
@@ -12,4 +12,3 @@ patch:
   worst_share: 0.011  # of the patches looked at, whose mean distance is the patch score
   ridge: 0.5  # of the whitening, in mean eigenvalues
   rarity_power: 2.0  # how strongly the bank prefers rare patches
-  tolerance_power: 0.3  # how much more a patch may differ where good images differ too

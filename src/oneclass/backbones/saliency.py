@@ -9,7 +9,7 @@ _FAINT = 2 * _STEPS  # a contrast that a camera's noise has
 _SHARE_OF_STRONG = 0.15  # of an image's strong contrasts, below which a patch counts as empty
 
 
-def _contrast(pixels: Tensor, patch: int) -> Tensor:
+def contrast(pixels: Tensor, patch: int) -> Tensor:
     """Measure each patch's variation, plus a quarter of its difference from the median colour.
 
     It counts in integers, so that rounding can't make another device choose other patches.
@@ -30,9 +30,9 @@ def _contrast(pixels: Tensor, patch: int) -> Tensor:
 
 def busy_shares(pixels: Tensor, patch: int) -> Tensor:
     """Return the share of each image's patches that are not empty."""
-    contrast = _contrast(pixels, patch).flatten(1).float()
-    strong = contrast.quantile(0.98, dim=1, keepdim=True)
-    return (contrast > (_SHARE_OF_STRONG * strong).clamp(min=_FAINT)).float().mean(1)
+    own = contrast(pixels, patch).flatten(1).float()
+    strong = own.quantile(0.98, dim=1, keepdim=True)
+    return (own > (_SHARE_OF_STRONG * strong).clamp(min=_FAINT)).float().mean(1)
 
 
 def busiest(pixels: Tensor, patch: int, count: int, order: Tensor) -> Tensor:
@@ -40,7 +40,7 @@ def busiest(pixels: Tensor, patch: int, count: int, order: Tensor) -> Tensor:
 
     `order` lists all indices. The chosen ones keep that order, and it settles ties.
     """
-    own = _contrast(pixels, patch)
+    own = contrast(pixels, patch)
     rows, columns = own.shape[1:]
     padded = F.pad(own, (1, 1, 1, 1))
     around = torch.stack(

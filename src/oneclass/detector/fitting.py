@@ -83,6 +83,8 @@ def fit_model(method: Method, classes: Classes, training: Training, cache: Featu
     _require(1, train)
     model: Model
     images, unreadable = len(train.features), train.unreadable
+    if method.learns_from_defects:
+        method = method.shown(train.drawn_on(extractor, cache))
     if method.standardises:
         if images < products.FEWEST:  # too few to hold some out for a scale
             train = train.with_nudged_copies(extractor, cache, method.reads)
@@ -105,6 +107,8 @@ def fit_calibrated(
     read = TrainingSet.read(examples.classes, extractor, cache, outputs, examples.accepted)
     real, unreadable = read.with_copies_grouped(), read.unreadable
     _require(1 if method.closed_form else products.FEWEST, real)
+    if method.learns_from_defects:
+        method = method.shown(real.drawn_on(extractor, cache))
     if examples.defects:
         bad = cache.get(extractor, examples.defects, method.reads)
         if not len(bad.features):

@@ -7,7 +7,7 @@ import numpy as np
 import torch.nn.functional as F
 from PIL import Image
 
-from oneclass.detector import footage
+from oneclass.detector import drawing, footage
 from oneclass.detector.copies import components, copy_groups
 from oneclass.errors import OneClassError, UnreadableImage
 from oneclass.features import Extractor, Features
@@ -17,6 +17,7 @@ from oneclass.methods import products
 
 # Degrees of turn, and shifts right and down in shares of the shorter side.
 _NUDGES = ((4, 0.02, 0), (-4, 0, 0.02))
+_IMAGES_PER_DRAWING, _DRAWINGS = 25, (2, 16)  # of each kind; the fewest and the most
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,22 @@ class TrainingSet:
         if len(originals) == 1:
             columns["group"][len(images) :] = self["group"].max() + 1 + np.arange(len(copies))
         return self.read({"": images + copies}, extractor, cache, outputs).with_columns(**columns)
+
+    def drawn_on(self, extractor: Extractor, cache: FeatureCache) -> list[Features]:
+        """Draw each kind of defect on some of the images, and get their patches."""
+        images, kinds = self.subset(~self["accepted"]).images, drawing.KINDS
+        count = len(kinds) * np.clip(len(images) // _IMAGES_PER_DRAWING, *_DRAWINGS)
+        drawn = [
+            drawing.with_defects(
+                images[index * len(images) // count],
+                extractor,
+                kinds[index % len(kinds)],
+                np.random.default_rng(index),
+            )
+            for index in range(count)
+        ]
+        found = cache.get(extractor, drawn, ["close_patches"]).features
+        return [found.subset(slice(kind, None, len(kinds))) for kind in range(len(kinds))]
 
     def with_products(self) -> "TrainingSet":
         """Find the products. Accepted images take the product and class of the most similar."""

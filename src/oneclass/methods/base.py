@@ -3,6 +3,7 @@
 Nothing here imports Lightning, which takes as long as fitting `auto` on fifty images.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, dataclass_transform
 
@@ -23,7 +24,7 @@ Weight = Annotated[float, Field(ge=0, le=1)]
 class Method:
     closed_form: ClassVar[bool] = False  # if so, it is cheap to fit again, and gets cross-fitted
     most_folds: ClassVar[int] = 10  # of that cross-fitting
-    learns_from_defects: ClassVar[bool] = False
+    learns_from_defects: ClassVar[bool] = False  # drawn ones, and any that the user has
 
     def __init_subclass__(cls) -> None:
         dataclass(cls, eq=False, repr=False, kw_only=True)
@@ -58,9 +59,17 @@ class Method:
         """What the user should know about fitting it on so many normal classes."""
         return None
 
+    def shown(self, drawn: Sequence[Features]) -> "Method":
+        """Return a method that also learns from images with drawn defects, of these kinds."""
+        raise NotImplementedError
+
     def taught_by(self, defects: Features) -> "Method":
         """Return a method that also learns from the features of known bad images."""
         raise NotImplementedError
+
+    def prepared_for(self, train: Features) -> "Method":
+        """Return a method that has done what its fits on parts of `train` can share."""
+        return self
 
     def fit(self, train: Features, training: Training) -> Model:
         """`train` has the outputs in `reads`, and each image's class number as `label`."""

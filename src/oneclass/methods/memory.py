@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
@@ -18,6 +19,34 @@ _AXES = 96
 _LANDMARKS = 2048  # patches, the distance to which says how rare another is
 _RESIDUALS = 4096  # that the whitening is estimated from
 _MOST_ACCEPTED = 200  # images
+_ACCEPTED = -1  # the owner of their patches
+
+
+@dataclass(frozen=True)
+class Bank:
+    """Chosen patches and sample residuals, each with the group of the image that it came from."""
+
+    patches: Tensor
+    axes: Tensor
+    keys: Tensor
+    owners: Tensor
+    excess: Tensor  # how far an accepted patch is from the others, in distances that are usual
+    residuals: Tensor
+    residual_owners: Tensor
+    ridge: float
+
+    def memory_of(self, groups: Tensor) -> PatchMemory:
+        """Make the memory that knows only these groups and the accepted images."""
+        kept = torch.isin(self.owners, groups) | (self.owners == _ACCEPTED)
+        residuals = self.residuals[torch.isin(self.residual_owners, groups)]
+        return PatchMemory(
+            bank=self.patches[kept],
+            axes=self.axes,
+            keys=self.keys[kept],
+            whitening=whitening_for(residuals, self.ridge),
+            tolerance=self.excess[kept].clamp(min=1),
+            accepted=self.excess[kept] > 1,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,40 +61,29 @@ class Memory:
     worst_share: Share
     ridge: PositiveFloat
     rarity_power: NonNegativeFloat
-    tolerance_power: NonNegativeFloat
 
-    def solve(self, train: Features) -> PatchMemory:
+    def solve(self, train: Features) -> Bank:
         accepted = train["accepted"].numpy()
         patches, groups = _sample(train.subset(~accepted), max(self.sample_size, self.bank_size))
         axes = main_axes(patches[:8192].float(), _AXES)
         keys = _projected(patches, axes)
         landmark = _among_others(keys, groups, keys[:_LANDMARKS], groups[:_LANDMARKS], 1)[:, 0]
         rarity = (keys - keys[landmark]).norm(dim=1) + 1e-6
-        usual = rarity.mean()
         # The largest of these are a draw without replacement (Efraimidis and Spirakis, 2006).
-        lots = (rarity / usual + 0.1) ** self.rarity_power / torch.empty(len(keys)).exponential_()
+        weights = (rarity / rarity.mean() + 0.1) ** self.rarity_power
+        lots = weights / torch.empty(len(keys)).exponential_()
         kept = lots.topk(min(self.bank_size, len(keys))).indices.sort().values
-        tolerance = (rarity[kept] / usual + 0.1) ** self.tolerance_power
         few = slice(_RESIDUALS)
         found = _among_others(keys[few], groups[few], keys[kept], groups[kept], NEIGHBOURS)
         residuals = blend(patches[None, few].float(), patches[kept[found]][None])[0][0]
-        whitening = whitening_for(residuals, self.ridge)
-        patches, keys, marks = patches[kept], keys[kept], torch.zeros(len(kept))
+        patches, owners, excess = patches[kept], groups[kept], torch.zeros(len(kept))
         if accepted.any():
-            limit = rarity.quantile(0.95)
-            extra, excess = _unusual(train.subset(accepted), axes, keys, limit, self.bank_size // 2)
-            patches, keys = torch.cat([patches, extra]), torch.cat([keys, _projected(extra, axes)])
-            at_limit = (limit / usual + 0.1) ** self.tolerance_power
-            tolerance = torch.cat([tolerance, at_limit * excess.clamp(min=1)])
-            marks = torch.cat([marks, (excess > 1).float()])
-        return PatchMemory(
-            bank=patches,
-            axes=axes,
-            keys=keys,
-            whitening=whitening,
-            tolerance=tolerance,
-            accepted=marks,
-        )
+            limit, most = rarity.quantile(0.95), self.bank_size // 2
+            extra, beyond = _unusual(train.subset(accepted), axes, keys[kept], limit, most)
+            patches, excess = torch.cat([patches, extra]), torch.cat([excess, beyond])
+            owners = F.pad(owners, (0, len(extra)), value=_ACCEPTED)
+        keys = _projected(patches, axes)
+        return Bank(patches, axes, keys, owners, excess, residuals, groups[few], self.ridge)
 
 
 def _sample(train: Features, most: int) -> tuple[Tensor, Tensor]:
@@ -95,8 +113,8 @@ def _among_others(
     sixteenths = torch.cat([groups, owners]).unique(return_inverse=True)[1] % 16
     groups, owners = sixteenths.split([len(groups), len(owners)])
     for part in groups.unique():
-        barred = None if (owners == part).all() else owners == part
-        found[groups == part] = nearest(queries[groups == part][None], keys, count, barred)[0]
+        own = groups == part
+        found[own] = nearest(queries[own][None], keys, count, owners == part)[0]
     return found
 
 

@@ -1,7 +1,6 @@
 """Methods that remember normal images or patches."""
 
 import math
-from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -9,15 +8,9 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from oneclass.backbones import Backbone
-from oneclass.backbones.view import Detail
 from oneclass.features import Features
-from oneclass.methods import inference, inspection, products
 from oneclass.methods.base import ClosedFormMethod, Share
-from oneclass.methods.layout import fit_layout
-from oneclass.methods.memory import Memory
 from oneclass.models import Model
-from oneclass.models.defects import TaughtInspector
-from oneclass.models.inspector import Inspector
 from oneclass.models.neighbours import Neighbours, PatchBank
 from oneclass.runtime.kernels import linear
 
@@ -69,50 +62,3 @@ def _merged(patches: Tensor, count: int) -> Tensor:
         nearest = linear(linear(chunk, axes), seeds, offsets).numpy().argmax(1)  # torch's is slow
         sums.index_add_(0, torch.from_numpy(nearest), chunk)
     return F.normalize(sums, dim=1)
-
-
-class Auto(ClosedFormMethod):
-    """Sees scratches, missing or misplaced parts, other kinds of thing, and failed lighting."""
-
-    detail: Detail
-    whole: ClosedFormMethod
-    patch: Memory
-    whole_offset: float
-    defects: Features | None = None
-
-    learns_from_defects = True
-
-    @property
-    def reads(self) -> tuple[str, ...]:
-        return Inspector.reads
-
-    @property
-    def standardises(self) -> bool:
-        return True
-
-    @property
-    def view_detail(self) -> Detail | None:
-        return self.detail
-
-    def taught_by(self, defects: Features) -> "Auto":
-        return replace(self, defects=defects)
-
-    def solve(self, train: Features, backbone: Backbone) -> Model:
-        # Copies of a few images say little about how good ones vary, so no scale is trusted.
-        few = bool(train["stand_in"].any())
-        memory = replace(self.patch, ridge=100, tolerance_power=0) if few else self.patch
-        layout, unexplained = fit_layout(train)
-        looks = inspection.looks_of(train, backbone)
-        model = (Inspector if self.defects is None else TaughtInspector)(
-            products=products.examples_of(train, train["product"].numpy()),
-            whole=self.whole.solve(inspection.with_accepted_repeated(train), backbone),
-            patch=memory.solve(train),
-            layout=layout,
-            exposure=inspection.fit_exposure(train),
-            looks=looks,
-            worst=math.ceil(self.patch.worst_share * looks[-1][2]),
-            **inspection.joining(self.whole_offset, unexplained, backbone.enlargement, few),
-        )
-        if isinstance(model, TaughtInspector) and self.defects is not None:
-            model.known = inference.measure(model, self.defects, "Learning the defects")
-        return model

@@ -45,7 +45,7 @@ class TaughtInspector(Inspector):
         return {"suspects": torch.stack(both, 1)}
 
     def columns(self, measured: Mapping[str, Tensor]) -> Tensor:
-        likeness = measured.get("likeness")
+        likeness = measured.get("taught")
         likeness = self._likeness(measured["suspects"]) if likeness is None else likeness
         return torch.cat([super().columns(measured), likeness], 1)
 
@@ -69,7 +69,7 @@ class TaughtInspector(Inspector):
             self._fit_discriminants(suspects[fold != index])
             likeness[fold == index] = self._likeness(suspects[fold == index])
         self._fit_discriminants(suspects)
-        super().standardise_on({**held_out, "likeness": likeness})
+        super().standardise_on({**held_out, "taught": likeness})
         centre, spread = self.scale(self.known)
         parts = ((self.columns(self.known) - centre) / spread)[:, : len(PARTS)]
         usual = parts.clamp(-1, 4).mean(0)

@@ -10,19 +10,17 @@ from torch import Tensor
 from oneclass.models.base import Details, Model
 from oneclass.models.exposure import Exposure
 from oneclass.models.layout import Layout
+from oneclass.models.likeness import Likeness
 from oneclass.models.memory import PatchMemory
 from oneclass.models.products import PerProduct, Products
 from oneclass.runtime.resampling import resized
 
 PARTS = ("patch", "layout", "whole", "area")
 REASONS = ("darker than the good images", "brighter than the good images")
-_USUAL_SPREADS = (
-    0.15,
-    0.35,
-    0.2,
-    0.08,
-)  # of the parts' logarithms, among good images of one product
+# Of the parts' logarithms, among good images of one product.
+_USUAL_SPREADS = 0.25, 0.35, 0.2, 0.08
 _AREA = 0.05  # of the patches, whose mean distance shows a large defect
+_BOOST = 0.2  # of a distance, for each standard deviation of likeness to a defect
 _WORST_CELLS = 5  # of the layout
 _SURROUNDINGS = 7  # patches across
 
@@ -39,6 +37,7 @@ class Inspector(PerProduct):
     extra_columns = 0  # that a subclass standardises
     whole: Model
     patch: PatchMemory
+    likeness: Likeness
     layout: Layout
     looks: list[list[int]]
     worst: int
@@ -51,6 +50,7 @@ class Inspector(PerProduct):
         products: Products,
         whole: Model,
         patch: PatchMemory,
+        likeness: Likeness,
         layout: Layout,
         exposure: Exposure,
         looks: list[list[int]],
@@ -63,6 +63,7 @@ class Inspector(PerProduct):
             columns=len(PARTS) + self.extra_columns,
             whole=whole,
             patch=patch,
+            likeness=likeness,
             layout=layout,
             looks=looks,
             worst=worst,
@@ -75,7 +76,10 @@ class Inspector(PerProduct):
         embedding, patches, places, overview, means = inputs
         residuals, accepted = self.patch(patches)
         distances = residuals.norm(dim=2)
+        # Being unlike the drawn defects must not excuse another kind.
+        boost = 1 + _BOOST * self.likeness(residuals, patches).clamp(min=-1)
         patch_map = _above_surroundings(self._on_grid(distances, places))
+        patch_map = patch_map * self._on_grid(boost, places)
         layout_map = self.layout(overview)
         # A part that lies a little askew is wrong at all its edges, and a defect in one place.
         flat = layout_map.flatten(1)

@@ -17,9 +17,10 @@ def nearest(queries: Tensor, keys: Tensor, count: int, barred: Tensor | None = N
 
     The keys are dealt into buckets, of which each can give one neighbour. Taking maxima is many
     times quicker than taking their indices, which is then needed for the best buckets alone.
+    `barred` keys are left out, unless there are no others.
     """
     offsets = -keys.square().sum(1) / 2
-    if barred is not None:
+    if barred is not None and not barred.all():
         offsets = offsets.masked_fill(barred, -1e9)
     buckets = min(_BUCKETS, len(keys))
     spare = -len(keys) % buckets
@@ -45,7 +46,7 @@ class PatchMemory(Model):
     """Measures how far each patch is from a blend of its nearest good patches.
 
     The residual is whitened by those of good patches, and divided by the neighbours' `tolerance`,
-    which is larger where good images differ much. Neighbours are sought along the `axes` alone,
+    which is 1 but for those of accepted images. Neighbours are sought along the `axes` alone,
     where the bank's patches are the `keys`.
     """
 
@@ -60,11 +61,16 @@ class PatchMemory(Model):
     def __init__(self, **tensors: Tensor) -> None:
         super().__init__(**tensors)
 
-    def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+    def residuals(self, patches: Tensor, barred: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Return each patch's residual in tolerances, and how much it resembles an accepted one."""
         patches = patches.float()
-        neighbours = nearest(linear(patches, self.axes), self.keys, NEIGHBOURS)
+        neighbours = nearest(linear(patches, self.axes), self.keys, NEIGHBOURS, barred)
         residuals, weights = blend(patches, self.bank[neighbours])
         tolerance = self.tolerance[neighbours].mean(2, keepdim=True)
         accepted = (self.accepted[neighbours] * weights).sum(2)
-        return linear(residuals, self.whitening) / tolerance, accepted
+        return residuals / tolerance, accepted
+
+    def forward(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """As `residuals`, but whitened."""
+        residuals, accepted = self.residuals(patches)
+        return linear(residuals, self.whitening), accepted
