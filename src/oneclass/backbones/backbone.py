@@ -40,6 +40,7 @@ FROM_PIXELS = {
     "exposure": lambda pixels: pixels.mean((2, 3)),
 }
 _FROM_PATCHES = {"patches", "close_patches", "close_places", "overview"}
+_THINNING = 3  # the blocks that serve only the class token get one patch in so many
 _OVERVIEW_LAYER = "3+6"  # of DINOv2: these know colour and position, at half the network's cost
 
 
@@ -234,14 +235,15 @@ class Backbone(nn.Module):
             places.append(_chosen(seen, look))
             # A first look at all patches gives the overview too.
             free = [_OVERVIEW_LAYER] if look.is_dense and not found else []
-            trunk, inner = self._run(seen, [*self.spec.patch_layers, *free], places[-1], look.tiles)
+            names = [*self.spec.patch_layers, *free]
+            trunk, inner = self._run(seen, names, places[-1], look.tiles, _THINNING)
             patches.append(_joined([inner[name] for name in self.spec.patch_layers]))
             found.setdefault("trunk", trunk)
             if free:
                 in_rows = inner[_OVERVIEW_LAYER][:, _tile_order(look).argsort()]
                 found["overview"] = resized(in_rows.mT.unflatten(2, look.grid), view.overview)
         if "overview" not in found:
-            _, inner = self._run(_shrunk(pixels, view.overview), [_OVERVIEW_LAYER], None, 1, False)
+            _, inner = self._run(_shrunk(pixels, view.overview), [_OVERVIEW_LAYER], None, 1, None)
             found["overview"] = inner[_OVERVIEW_LAYER].mT.unflatten(2, view.overview)
         return found | {
             "overview": _joined([found["overview"].permute(0, 2, 3, 1)]),

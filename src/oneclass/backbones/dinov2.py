@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.nn.functional as F
@@ -118,19 +119,21 @@ class DINOv2(nn.Module):
         layers: Sequence[str],
         chosen: Tensor | None = None,
         tiles: int = 1,
-        whole: bool = True,
+        thinning: int | None = 1,
         int8: bool = False,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """Return the class token, and each layer's patch tokens in the order in which they arise.
 
-        Only the `chosen` patches go through, in `tiles` runs that don't see each other. Without
-        `whole` it stops at the last of the layers, and the class token is that block's.
+        Only the `chosen` patches go through, in `tiles` runs that don't see each other. Past the
+        last of the layers, one in `thinning` goes on to inform the class token. None stops there.
         """
         patches = self._embed(image, chosen).unflatten(1, (tiles, -1)).flatten(0, 1)
         first = (self.cls_token + self.pos_embed[:, :1]).expand(patches.shape[0], -1, -1)
         x, after = torch.cat([first, patches], dim=1), {}
         wanted = {block for layer in layers for block in _blocks_of(layer)}
-        for number, block in enumerate(self.blocks[: _DEPTH if whole else max(wanted)], 1):
+        last = max(wanted, default=_DEPTH)
+        for number, block in enumerate(self.blocks[: _DEPTH if thinning else last], 1):
+            x = x[:, ::thinning] if number == last + 1 else x
             x = block(x, int8, number == 1)
             if number in wanted:
                 after[number] = x[:, 1:].unflatten(0, (-1, tiles)).flatten(1, 2)
@@ -147,9 +150,7 @@ class DINOv2(nn.Module):
 
     def _embed(self, image: Tensor, chosen: Tensor | None) -> Tensor:
         rows, columns = image.shape[2] // PATCH, image.shape[3] // PATCH
-        side = math.isqrt(self.pos_embed.shape[1] - 1)
-        positions = self.pos_embed[:, 1:].mT.unflatten(2, (side, side))
-        positions = resized(positions, (rows, columns), "bicubic")[0].flatten(1).T
+        positions = self._positions(rows, columns)
         cut = image[..., : rows * PATCH, : columns * PATCH].unflatten(3, (columns, PATCH))
         cut = cut.unflatten(2, (rows, PATCH)).permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
         if chosen is not None:
@@ -160,6 +161,18 @@ class DINOv2(nn.Module):
         # bfloat16 is coarser than 8-bit pixels, which would be the largest error in the scores.
         with torch.autocast(image.device.type, enabled=False):
             return kernels.linear(cut, weight.flatten(1), bias) + positions
+
+    def _positions(self, rows: int, columns: int) -> Tensor:
+        """Resize the position embeddings to a grid. That is slow, so the result is kept."""
+        kept = {} if torch.compiler.is_exporting() else _POSITIONS.setdefault(self, {})
+        if (rows, columns) not in kept:
+            side = math.isqrt(self.pos_embed.shape[1] - 1)
+            square = self.pos_embed[:, 1:].mT.unflatten(2, (side, side))
+            kept[rows, columns] = resized(square, (rows, columns), "bicubic")[0].flatten(1).T
+        return kept[rows, columns]
+
+
+_POSITIONS: WeakKeyDictionary[DINOv2, dict[tuple[int, int], Tensor]] = WeakKeyDictionary()
 
 
 def _take_any_number_of_positions(

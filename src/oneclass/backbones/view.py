@@ -9,9 +9,11 @@ Detail = Literal["fast", "normal", "fine"]
 Grid = tuple[int, int]  # rows, columns
 
 PATCH = 14  # pixels
-# The patches of each close look and of the overview, in those of `backbone.image_size` squared.
-_CLOSE = {"fast": (0.75,), "normal": (1.75,), "fine": (1.75, 4)}
-_OVERVIEW = {"fast": 0.5, "normal": 1, "fine": 1}
+# Numbers of patches, in those of `backbone.image_size` squared.
+_CLOSE = {"fast": (0.5625,), "normal": (1.75,), "fine": (1.75, 4)}  # of each look
+_OVERVIEW = {"fast": 0.25, "normal": 0.5625, "fine": 1}
+# A first look at all patches gives the overview too, and gets what that saves.
+_DENSE = {"fast": 0.77, "normal": 2.25, "fine": 2.25}
 _ZOOM_STEP, _MOST_STEPS = 1.47, 7  # steps, so that a few more images seldom change the view
 _TILE = 640  # patches at most, since attention takes their number squared
 _COARSEST = 8  # frames that would shrink by more than this get further tiles
@@ -79,15 +81,14 @@ def plan(detail: Detail, image_size: int, original: Sequence[int], busy: float) 
     steps = round(-0.85 * math.log(max(busy, 1e-3), _ZOOM_STEP))
     zoom = _ZOOM_STEP ** min(steps, _MOST_STEPS)
     budgets = [base * share for share in _CLOSE[detail]]
-    if dense := zoom == 1 or useful <= budgets[0] + base * _OVERVIEW[detail] / 2:
-        # The overview then needs no pass of its own, which takes half of the network.
-        zoom, budgets[0] = 1, budgets[0] + base * _OVERVIEW[detail] / 2
+    if dense := zoom == 1 or useful <= base * _DENSE[detail]:
+        zoom, budgets[0] = 1, base * _DENSE[detail]
     if detail != "fast":
         wanted = max(native / _COARSEST**2, _FEWEST_ROWS**2 * max(aspect, 1 / aspect))
         extra = min(wanted / (zoom * budgets[0]), _MOST_EXTRA)
         budgets = [budget * max(round(extra), 1) for budget in budgets]
     looks = [_look(min(zoom * budget, useful), budget, aspect) for budget in budgets]
-    overview = grid_of(base * (1 if dense else _OVERVIEW[detail]), aspect)
+    overview = grid_of(base * (min(_DENSE[detail], 1) if dense else _OVERVIEW[detail]), aspect)
     return View(list(dict.fromkeys(looks)), overview)
 
 

@@ -15,7 +15,7 @@ from oneclass.methods.gaussian import main_axes, whitening_for
 from oneclass.models.memory import NEIGHBOURS, PatchMemory, blend, nearest
 from oneclass.runtime.kernels import linear
 
-_AXES = 96
+_AXES = 64
 _LANDMARKS = 2048  # patches, the distance to which says how rare another is
 _RESIDUALS = 4096  # that the whitening is estimated from
 _MOST_ACCEPTED = 200  # images
