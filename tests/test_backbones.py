@@ -90,6 +90,15 @@ def test_chosen_patches_go_through_in_tiles_as_they_would_through_timm(photo, ti
             assert (ours - expected).norm() < 1e-3 * expected.norm()
 
 
+def test_past_the_last_layer_read_the_class_token_sees_some_of_the_patches(photo, timms_dinov2):
+    x = batch_of(photo, 126, 56)
+    found, _ = build("dinov2_small", image_size=56).network(x, ["6+9"], thinning=3)
+    with torch.no_grad():
+        tokens = timms_dinov2.blocks[:9](timms_dinov2._pos_embed(timms_dinov2.patch_embed(x)))
+        expected = timms_dinov2.norm(timms_dinov2.blocks[9:](tokens[:, ::3]))[:, 0]
+    assert (found - expected).norm() < 1e-3 * expected.norm()
+
+
 @pytest.mark.parametrize("layer", ["blocks.5", "blocks.5.ls2", "blocks"])
 def test_any_layer_of_dinov2_may_give_the_patches(layer, digits, tmp_path):
     settings = {"backbone.image_size": 28, "backbone.patch_layers": [layer]}

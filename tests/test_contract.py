@@ -69,7 +69,7 @@ def scores(detector, unseen):
 
 def tolerance(detector):
     """As `docs/detector.md` states it."""
-    share = 0.25 if detector.extractor.backbone.low_precision else 0.01
+    share = 0.01 if detector.extractor.backbone.precision == "float32" else 0.25
     return share * float(detector.calibration.scores.std())
 
 

@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 import torch
 from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import NearestNeighbors
 
 from oneclass.features import Features
-from oneclass.methods import layout
+from oneclass.methods import layout, likeness
 from oneclass.methods.gaussian import whitening_for
+from oneclass.methods.memory import Memory
 from oneclass.models import memory
 
 
@@ -94,3 +96,33 @@ def test_whitened_rows_of_two_fits_are_on_the_same_axes():
     rows = torch.randn(4000, 8, generator=torch.Generator().manual_seed(0))
     first, second = (whitening_for(half, ridge=0.5) for half in rows.split(2000))
     assert torch.allclose(first, second, atol=0.05)
+
+
+def test_the_likeness_adds_two_of_fishers_discriminants():
+    spreads = np.linspace(0.2, 2, 10, dtype=np.float32)
+    good, bad = normal(2, 400, 10) * spreads, normal(2, 1, 10, seed=1).repeat(2, 1)
+    new = normal(2, 30, 10, seed=2)
+    suspects = [likeness.Suspects(*torch.from_numpy(x[:, None])) for x in (good, bad)]
+    model = likeness.fit_likeness(suspects[0], suspects[1:], whitening=torch.eye(10))
+
+    on_good, on_new = 0, 0
+    for usual, unusual, asked in zip(good, bad, new, strict=True):
+        shrinkage = likeness._RIDGE / (1 + likeness._RIDGE)
+        reference = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=shrinkage)
+        reference.fit(np.r_[usual, unusual], np.arange(402) >= 400)
+        spread = reference.decision_function(usual).std()
+        on_good += reference.decision_function(usual) / spread
+        on_new += reference.decision_function(asked) / spread
+    expected = (on_new - on_good.mean()) / on_good.std()
+    assert model(*torch.from_numpy(new)).numpy() == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_folds_memory_has_nothing_of_the_images_that_it_holds_out():
+    patches, groups = normal(6, 40, 12), np.arange(6)
+    patches[5] *= 100
+    train = Features.of(close_patches=patches, group=groups, accepted=np.zeros(6, bool))
+    settings = {"sample_size": 240, "bank_size": 240, "worst_share": 0.1, "rarity_power": 2}
+    bank = Memory(ridge=0.5, **settings).solve(train)
+    whole, fold = (bank.memory_of(torch.arange(count)) for count in (6, 5))
+    assert sorted(fold.bank.tolist()) == sorted(patches[:5].reshape(-1, 12).tolist())
+    assert fold.whitening.norm() > 10 * whole.whitening.norm()

@@ -99,7 +99,7 @@ def test_mixed_sizes_score_the_same_in_any_batch(model, parts):
     mixed = [part.resize((150 + 100 * i, 110 + 60 * i)) for i, part in enumerate(parts[24:28])]
     alone = [detector.score(image)[0] for image in mixed]
     assert detector.score(mixed) == pytest.approx(
-        alone, abs=0.25 if detector.extractor.backbone.low_precision else 0.01
+        alone, abs=0.25 if detector.extractor.backbone.precision == "bfloat16" else 0.01
     )
 
 

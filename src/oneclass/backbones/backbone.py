@@ -40,6 +40,7 @@ FROM_PIXELS = {
     "exposure": lambda pixels: pixels.mean((2, 3)),
 }
 _FROM_PATCHES = {"patches", "close_patches", "close_places", "overview"}
+_SHALLOWER = {"6+8+9+12": "6+8+9"}
 _THINNING = 3  # the blocks that serve only the class token get one patch in so many
 _OVERVIEW_LAYER = "3+6"  # of DINOv2: these know colour and position, at half the network's cost
 
@@ -111,6 +112,10 @@ class Backbone(nn.Module):
         changed = copy.copy(self)
         changed.spec = replace(self.spec, **changes)
         return changed
+
+    def shallower(self) -> "Backbone":
+        """Return a backbone that leaves DINOv2's last blocks out of its default patch layer."""
+        return self.with_spec(patch_layers=[_SHALLOWER.get(n, n) for n in self.spec.patch_layers])
 
     @property
     def device(self) -> torch.device:

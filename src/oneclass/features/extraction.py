@@ -105,6 +105,8 @@ class Extractor:
             busy = extractor._with_view(view.plan("normal", 224, size, 1))._busy_share(training)
             planned = view.plan(detail, image_size, size, busy)
         extractor = extractor._with_view(planned)
+        if detail == "fast":
+            extractor = replace(extractor, backbone=extractor.backbone.shallower())
         pixels = math.prod(planned.looks[-1].size)
         extractor.backbone.enlargement = math.sqrt(pixels / math.prod(size))
         return extractor

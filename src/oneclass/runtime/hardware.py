@@ -71,10 +71,15 @@ def repeatable() -> Iterator[None]:
         yield
 
 
-def fastest_arithmetic(device: torch.device, int8: bool) -> Arithmetic:
-    """Choose the number format that this device has instructions for, if allowed `int8`."""
+def uses_bfloat16(device: torch.device) -> bool:
+    """Whether the device has instructions for bfloat16. Emulating them is slow."""
     if device.type == "cuda":
-        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
-    if int8 and private_ops.has_int8():
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return private_ops.has_bfloat16_instructions()
+
+
+def fastest_arithmetic(device: torch.device, int8: bool) -> Arithmetic:
+    """Choose the number format for a trunk on this device, given whether it can run in `int8`."""
+    if int8 and device.type == "cpu" and private_ops.has_int8():
         return "int8"
-    return "bfloat16" if private_ops.has_bfloat16_instructions() else "float32"
+    return "bfloat16" if uses_bfloat16(device) else "float32"
