@@ -50,7 +50,9 @@ class _Graph(nn.Module):
 
     def __init__(self, detector: Exportable, bgr: bool) -> None:
         super().__init__()
-        backbone = detector.extractor.backbone.placed(torch.device("cpu"), "float32")
+        backbone = detector.extractor.backbone
+        int8 = backbone.precision == "int8"  # kept, since the threshold rests on its rounding
+        backbone = backbone.placed(torch.device("cpu"), "int8" if int8 else "float32")
         model = copy.deepcopy(detector.model).cpu()
         self.pipeline = Pipeline(backbone, model, detector.extractor.region)
         self.threshold, self.bgr = detector.threshold, bgr
@@ -125,6 +127,8 @@ def _traced(graph: _Graph, opset: int) -> "onnx.ModelProto":
         torch.zeros(2, 3, *spec.input_size, dtype=torch.uint8),
         torch.ones(2, dtype=torch.bool),
     )
+    with torch.no_grad():
+        graph(*example)  # so that int8 weights are there, to be stored as they are
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     try:
