@@ -290,6 +290,7 @@ def test_the_page_and_the_api_docs_work_in_a_browser_with_no_internet(detector, 
             page.set_input_files("input", tmp_path / name)
             expect(page.locator("#alarms .name")).to_have_text(name)
             expect(page.locator("#alarms img")).to_have_js_property("naturalWidth", 400)
+            expect(page.locator("#tried img")).to_have_js_property("naturalWidth", 84)
             expect(page.locator("#chart .bar")).to_have_count(1)
             dropped = page.evaluate_handle(
                 "() => {const d = new DataTransfer(); d.items.add(new File(['x'], 'a')); return d}"

@@ -140,7 +140,7 @@ def test_what_is_no_video_is_named_and_opens_no_other_file(tmp_path, monkeypatch
         error, *verdicts = detector.inspect([tmp_path / "other.mp4", clip])
         assert "other.mp4: not a readable video" in str(error) and len(verdicts) == 2
     monkeypatch.setitem(sys.modules, "av", None)
-    assert "oneclass[video]" in str(next(detector.inspect(clip)))
+    assert "pip install av" in str(next(detector.inspect(clip)))
 
 
 def test_a_folder_gives_its_videos_unless_it_holds_images(tmp_path, capsys):
@@ -171,11 +171,11 @@ def test_a_video_takes_one_label(digits, tmp_path):
     assert [verdict.label for verdict in verdicts] == ["i", "o"]
 
 
-def turning(part, rng):
-    """Frames that all differ, and that are no copies of each other by a flip or a shift."""
+def approaching(part, rng):
+    """Frames of a part that grows, so that they are no copies by a flip or a shift."""
     image = Image.fromarray(enlarged(part))
-    turns = (image.rotate(angle, Image.Resampling.BICUBIC, fillcolor=60) for angle in (-7, 0, 7))
-    return [noisy(np.asarray(turned), rng) for turned in turns]
+    views = (image.resize((48, 48), box=(cut, cut, 48 - cut, 48 - cut)) for cut in (0, 1.5, 3))
+    return [noisy(np.asarray(view), rng) for view in views]
 
 
 @pytest.mark.parametrize("clips", [1, 25], ids=["one video", "a video of each part"])
@@ -183,7 +183,9 @@ def test_the_rate_holds_where_each_part_fills_several_frames(clips, digits, tmp_
     flagged, stated = [], []
     for seed in range(6):
         rng = np.random.default_rng(seed)
-        shots = np.concatenate([turning(part, rng) for part in rng.permutation(digits[seed])[:85]])
+        shots = np.concatenate(
+            [approaching(part, rng) for part in rng.permutation(digits[seed])[:85]]
+        )
         for number, own in enumerate(np.split(shots[:75], clips)):
             film(tmp_path / f"{number}.mkv", own, "ffv1", "gray")
         detector = quick(tmp_path)
@@ -198,4 +200,12 @@ def test_a_web_that_slides_past_counts_by_its_length(photo, tmp_path):
     web = np.concatenate([grey[top : top + 56, 150:430] for top in range(100, 300, 56)], 1)
     sliding = [web[:, left : left + 56] for left in range(0, web.shape[1] - 56, 14)]
     detector = fit(film(tmp_path / "web.mkv", sliding[:57], "ffv1", "gray"))
-    assert 10 <= len(detector.calibration.scores) <= 25  # 15 frames' worth of web has passed
+    assert 6 <= len(detector.calibration.scores) <= 15  # 15 frames' worth of web has passed
+
+
+def test_parts_that_turn_count_once_each(photo, tmp_path):
+    corners = [(left, top) for left in (100, 200, 300, 400) for top in (200, 300)]
+    parts = [photo.crop((x, y, x + 100, y + 100)) for x, y in corners]
+    turned = (x.rotate(angle, Image.Resampling.BICUBIC) for x in parts for angle in range(0, 30, 6))
+    clip = film(tmp_path / "clip.mp4", [np.asarray(x)[15:85, 15:85] for x in turned])
+    assert 7 <= len(fit(clip).calibration.scores) <= 9

@@ -36,7 +36,7 @@ def _plugin_option() -> Parser:
 
 
 def _fit(fit: Parser) -> None:
-    fit.add_argument("images", nargs="+", metavar="NORMAL_DIR", help="folders or image files")
+    fit.add_argument("images", nargs="+", metavar="NORMAL_DIR", help="folders, images or videos")
     fit.add_argument(
         "-o",
         "--output",
@@ -79,7 +79,7 @@ def _fit(fit: Parser) -> None:
 
 def _score(score: Parser) -> None:
     score.add_argument("detector", type=Path)
-    score.add_argument("images", nargs="+", metavar="PATH", help="folders or image files")
+    score.add_argument("images", nargs="+", metavar="PATH", help="folders, images or videos")
     score.add_argument(
         "--csv", type=Path, metavar="OUT", help="write the rows here, not to the screen"
     )

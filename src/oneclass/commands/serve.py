@@ -13,10 +13,13 @@ _HOW_TO_MAKE_A_TOKEN = "export ONECLASS_TOKEN=$(openssl rand -hex 24)"
 def run(arguments: Namespace) -> None:
     _check_numbers(arguments)
     try:
+        import python_multipart  # noqa: F401  (Starlette would miss it only at the first form)
+
         from oneclass.serving import app, guard, server
-    except ModuleNotFoundError as error:
+    except ModuleNotFoundError:
         raise OneClassError(
-            f"The server needs {error.name}. Install the extra: pip install 'oneclass[serve]'."
+            "The server needs an extra. Install it: "
+            "pip install fastapi fastapi-offline prometheus-client python-multipart uvicorn"
         ) from None
 
     token = _token()

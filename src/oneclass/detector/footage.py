@@ -24,6 +24,7 @@ _MOST_FRAMES, _LEAST_PER_VIDEO = 300, 3
 _CLOSER = 0.8  # than in any unrelated frame, for a patch to be the same spot seen again
 _CONTINUED = 0.2  # the share of such patches, for the next frame to show the same thing
 _STILL_IN_VIEW = 0.05  # the same for the frames after that one
+_SHORT_SHOT = 4  # views
 _QUERIES, _AXES, _OUTSIDERS = 64, 64, 64  # patches of a frame; their length; other videos' frames
 
 
@@ -74,11 +75,20 @@ def timeline(train: Features, images: Sequence[Source]) -> dict[str, np.ndarray]
 
 
 def stretches(moment: np.ndarray, reach: np.ndarray) -> np.ndarray:
-    """For each image, the first of its stretch: the frames that show what that one shows."""
-    first, start = np.arange(len(moment)), None
-    for row in np.argsort(moment)[(moment < 0).sum() :]:
-        start = row if start is None or moment[row] > reach[start] else start
-        first[row] = start
+    """For each image, the first of its stretch: the frames that count as one part.
+
+    A shot runs from cut to cut, and a view lasts while its first frame's content shows. A short
+    shot is of one part. In a long one parts pass by, and take two views to enter and to leave.
+    """
+    first, rows = np.arange(len(moment)), np.argsort(moment)[(moment < 0).sum() :]
+    cuts = np.flatnonzero(np.maximum.accumulate(reach[rows])[:-1] < moment[rows][1:]) + 1
+    for shot in np.split(rows, cuts):
+        views: list[int] = []
+        for row in shot:
+            if not views or moment[row] > reach[views[-1]]:
+                views.append(row)
+        for start in views[:1] if len(views) <= _SHORT_SHOT else views[::2]:
+            first[shot[moment[shot] >= moment[start]]] = start
     return first
 
 

@@ -102,7 +102,7 @@ def _opened(path: str) -> Iterator[Any]:
     try:
         import av
     except ModuleNotFoundError:
-        raise ValueError("video needs PyAV; run: pip install 'oneclass[video]'") from None
+        raise ValueError("video needs PyAV; install it: pip install av") from None
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
     try:
         with av.open(Path(path), options=options) as container:

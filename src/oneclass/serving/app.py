@@ -109,7 +109,8 @@ def _page(detector: Detector, history: History) -> APIRouter:
     @router.get("/recent")
     async def recent() -> Response:
         drift = {"summary": detector.drift.summary(), "stands": detector.drift.current is not None}
-        return replies.as_json(history.described() | {"drift": drift})
+        heatmaps = detector.heat_range is not None
+        return replies.as_json(history.described() | {"drift": drift, "heatmaps": heatmaps})
 
     @router.get("/recent/{id}.jpg")
     async def picture(id: str) -> Response:

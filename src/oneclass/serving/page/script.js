@@ -7,6 +7,8 @@ const kindOf = (record) => (record.error ? "error" : record.anomalous ? "anomalo
 // Without any password in the page's own address, which `fetch` would refuse.
 const address = (path) => new URL(path, location.origin + location.pathname);
 
+let makesHeatmaps = false;
+
 function card(entry) {
   const figure = element("card").content.firstElementChild.cloneNode(true);
   const part = (selector) => figure.querySelector(selector);
@@ -63,6 +65,7 @@ function show(recent) {
   element("totals").textContent = `${count} ${expected}`;
   element("drift").textContent = recent.drift.summary;
   element("drift").className = recent.drift.stands ? "banner" : "note";
+  makesHeatmaps = recent.heatmaps;
   showChart(recent.rate, recent.false_alarm_rate);
   showCards(element("latest"), recent.latest);
   showCards(element("alarms"), recent.alarms);
@@ -78,12 +81,15 @@ async function refresh() {
 async function judge(files) {
   element("tried").replaceChildren();
   for (const file of files) {
-    const record = await fetch(address(`score?${new URLSearchParams({ name: file.name })}`), { method: "POST", body: file })
+    const query = new URLSearchParams({ name: file.name, heatmap: makesHeatmaps });
+    const record = await fetch(address(`score?${query}`), { method: "POST", body: file })
       .then((reply) => reply.json())
       .catch(() => ({ error: "it could not be sent" }));
     const [line, verdict] = ["p", "b"].map((name) => document.createElement(name));
     line.className = verdict.textContent = kindOf(record);
     line.append(verdict, ` ${file.name}: ${record.error ?? `score ${record.score.toFixed(2)}`}`);
+    // On a running line, its card would be gone in a second.
+    if (record.heatmap) line.append(Object.assign(new Image(), { src: record.heatmap, alt: "Its heat map" }));
     element("tried").prepend(line);
     await refresh();
   }
