@@ -182,17 +182,20 @@ class Backbone(nn.Module):
         names: Sequence[str],
         chosen: Tensor | None = None,
         tiles: int = 1,
-        whole: bool = True,
+        thinning: int | None = 1,
     ) -> tuple[Tensor, Any]:
-        """Run the network, and return its output and those of the named layers."""
-        options = chosen, tiles, whole
+        """Run the network, and return its output and those of the named layers.
+
+        The options are `DINOv2.forward`'s. Any network stops early if `thinning` is None.
+        """
+        options = chosen, tiles, thinning
         assert self.network is not None
         x = ((pixels - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         with torch.autocast(x.device.type, torch.bfloat16, enabled=self.precision == "bfloat16"):
             if self.skips_patches:
                 last, inner = self.network(x, names, *options, int8=self.precision == "int8")
             else:
-                last, inner = layers.outputs_of(self.network, x, names, whole)
+                last, inner = layers.outputs_of(self.network, x, names, thinning is not None)
         return last.flatten(1).float(), {name: y.float() for name, y in inner.items()}
 
     def _look_at_all(self, pixels: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
@@ -215,7 +218,7 @@ class Backbone(nn.Module):
         self, pixels: Tensor, wanted: dict[str, list[str]], whole: bool
     ) -> dict[str, Tensor]:
         needed = sorted({name for names in wanted.values() for name in names})
-        trunk, inner = self._run(pixels, needed, whole=whole)
+        trunk, inner = self._run(pixels, needed, thinning=1 if whole else None)
         return {"trunk": trunk} | {
             output: maps.mean_of([self._as_grid(inner[name], pool=False) for name in names])
             for output, names in wanted.items()

@@ -80,7 +80,7 @@ def _places(pixels: np.ndarray, random: Random) -> list[np.ndarray]:
     """Choose pixels that lie apart, and rather where there is something to see."""
     contrast = saliency.contrast(torch.from_numpy(pixels).permute(2, 0, 1)[None], PATCH)[0].numpy()
     lots = (contrast + 1e-3) / random.exponential(size=contrast.shape)
-    places = []
+    places: list[np.ndarray] = []
     while len(places) < _PER_IMAGE and lots.any():
         cell = np.array(np.unravel_index(lots.argmax(), lots.shape))
         lots[*(slice(max(i - _APART + 1, 0), i + _APART) for i in cell)] = 0
