@@ -9,6 +9,7 @@ Its pictures are switched off, as ours are, and its scores are raw, so that clip
 import csv
 import os
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -37,7 +38,9 @@ def main(action, name, images, work, batch_size=None):
         return
     dataset = PredictDataset(images)
     loader = DataLoader(dataset, int(batch_size), collate_fn=dataset.collate_fn)
+    model.on_predict_start = lambda: setattr(model, "started", time.perf_counter())
     batches = engine.predict(model, dataloaders=loader, ckpt_path=checkpoint)
+    Path(work, "loop.txt").write_text(str(time.perf_counter() - model.started))
     with Path(work, "scores.csv").open("w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(["image", "score"])

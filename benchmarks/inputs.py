@@ -29,6 +29,26 @@ def folder(path, count, size=(320, 240), kind=0):
     return path
 
 
+def video(path, frames, size=(640, 480)):
+    import av
+
+    with av.open(path, "w") as container:
+        stream = container.add_stream("mpeg4", 25, width=size[0], height=size[1])
+        for _ in range(frames):
+            container.mux(stream.encode(av.VideoFrame.from_image(picture(size))))
+        container.mux(stream.encode())
+    return path
+
+
+def mask(path, size):
+    """Write a mask that is white in its middle quarter."""
+    image = Image.new("L", size)
+    image.paste(255, (size[0] // 4, size[1] // 4, 3 * size[0] // 4, 3 * size[1] // 4))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path)
+    return path
+
+
 def class_folders(root, classes, each, size=(160, 120)):
     for number in range(classes):
         folder(root / str(number), each, size, number)
@@ -83,7 +103,8 @@ def umdaa02(root, count):
 def mvtec(root, count):
     folder(root / "train/good", count // 2)
     folder(root / "test/good", count // 4)
-    folder(root / "test/other", count // 4, kind=1)
+    for path in folder(root / "test/other", count // 4, kind=1).iterdir():
+        mask(root / "ground_truth/other" / f"{path.stem}_mask.png", (320, 240))
 
 
 def visa(root, count):

@@ -1,11 +1,12 @@
 """Every method, backbone, reader and interface, on a small input and on ten times as much.
 
-    python -m benchmarks.survey [interfaces] [methods] [backbones] [readers] [scale]
+    python -m benchmarks.survey [interfaces] [options] [methods] [backbones] [readers] [scale]
 
 "Outside" is the share of the larger run that is not unavoidable work. For an experiment that work
 is its own clock for features, fitting and scoring. For `fit` and `score` it is the backbone's
-forward pass over the images. Every run has a cold cache. `interfaces` starts real commands; the
-other parts fork from a process that has done the imports, which the start-up lines measure once.
+forward pass over the images. Every run has a cold cache. `interfaces`, `options` and `scale` start
+real commands. The other parts fork from a process that has done the imports, which the start-up
+lines measure once.
 """
 
 import contextlib
@@ -220,6 +221,42 @@ def interfaces(scratch):
     measure.show(["start-up", "time", "against import torch", "peak memory"], rows)
 
 
+def options(scratch):
+    """Each way of fitting and of using the default detector, on 6 images and on 60."""
+    model, sizes, rows = scratch / "options.safetensors", (6, 60), []
+
+    def images(name, size=(640, 480), kind=0):
+        return {n: inputs.folder(scratch / f"{name}{n}", n, size, kind) for n in sizes}
+
+    def both(name, command, given, *flags):
+        small, large = (
+            measure.oneclass(*command, given[n], *flags, cache=tempfile.mkdtemp(dir=scratch))
+            for n in sizes
+        )
+        rows.append(line(name, small, large)[:-1])
+
+    good, bad, strips = images("good"), images("bad", kind=1), images("strips", (8192, 256))
+    clips = {n: inputs.video(scratch / f"{n}.mp4", n) for n in sizes}
+    fit, score = ("fit", "-o", model), ("score", model, "--csv", scratch / "options.csv")
+    both("fit --detail fine", fit, good, "--detail", "fine")
+    both("score, fine", score, good)
+    both("fit, 8192×256", fit, strips)
+    both("score, 8192×256", score, strips)
+    both("fit --detail fast", fit, good, "--detail", "fast")
+    both("score, fast", score, good)
+    both("fit --defects", fit, good, "--defects", bad[6])
+    both("fit --region", fit, good, "--region", inputs.mask(scratch / "region.png", (640, 480)))
+    both("score, with a region", score, good)
+    both("fit, video", fit, clips)
+    both("fit", fit, good)
+    both("score", score, good)
+    both("score, video", score, clips)
+    both("score --masks, all anomalous", score, bad, "--masks", scratch / "masks")
+    page = "--bad", bad[6], "--report", scratch / "evaluation.html"
+    both("evaluate --report", ("evaluate", model, "--good"), good, *page)
+    measure.show(["6 and 60 images", *HEADER[:-1]], rows)
+
+
 def scale(scratch):
     """The cheapest backbone, so that all else shows."""
     photos = sorted(inputs.folder(scratch / "photos", 20_000, (64, 48)).iterdir())
@@ -248,7 +285,8 @@ def main(*chosen):
     multiprocessing.set_forkserver_preload(
         ["oneclass.experiments.run", "oneclass.experiments.sweep", "timm", "sklearn.svm"]
     )
-    parts = {part.__name__: part for part in (interfaces, methods, backbones, readers, scale)}
+    parts = interfaces, options, methods, backbones, readers, scale
+    parts = {part.__name__: part for part in parts}
     with tempfile.TemporaryDirectory() as scratch:
         for name in chosen or parts:
             parts[name](Path(scratch))

@@ -122,7 +122,7 @@ def test_a_folds_memory_has_nothing_of_the_images_that_it_holds_out():
     patches[5] *= 100
     train = Features.of(close_patches=patches, group=groups, accepted=np.zeros(6, bool))
     settings = {"sample_size": 240, "bank_size": 240, "worst_share": 0.1, "rarity_power": 2}
-    bank = Memory(ridge=0.5, **settings).solve(train)
+    bank = Memory(ridge=0.5, **settings).solve(train, "normal")
     whole, fold = (bank.memory_of(torch.arange(count)) for count in (6, 5))
     assert sorted(fold.bank.tolist()) == sorted(patches[:5].reshape(-1, 12).tolist())
     assert fold.whitening.norm() > 10 * whole.whitening.norm()

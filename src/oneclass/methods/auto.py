@@ -70,7 +70,8 @@ class Auto(ClosedFormMethod):
 
     def _search(self, train: Features) -> _Searched:
         # Copies of a few images say little about how good ones vary, so no scale is trusted.
-        bank = (replace(self.patch, ridge=100) if _has_few(train) else self.patch).solve(train)
+        patch = replace(self.patch, ridge=100) if _has_few(train) else self.patch
+        bank = patch.solve(train, self.detail)
         memory, ordinary = bank.memory_of(train["group"]), train.subset(~train["accepted"].numpy())
         sample = ordinary.subset(torch.randperm(len(ordinary))[:_GOOD_IMAGES].numpy())
         good = Suspects.of(sample, memory, _SUSPECTS, bank.owners)

@@ -9,12 +9,14 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from oneclass.backbones.view import Detail
 from oneclass.features import Features
 from oneclass.methods.base import Share
 from oneclass.methods.gaussian import main_axes, whitening_for
 from oneclass.models.memory import NEIGHBOURS, PatchMemory, blend, nearest
 from oneclass.runtime.kernels import linear
 
+_BANK_SIZES = {"fast": 8192, "normal": 16384, "fine": 32768}
 _AXES = 64
 _LANDMARKS = 2048  # patches, the distance to which says how rare another is
 _RESIDUALS = 4096  # that the whitening is estimated from
@@ -57,14 +59,14 @@ class Memory:
     """
 
     sample_size: PositiveInt
-    bank_size: PositiveInt
+    bank_size: PositiveInt | None
     worst_share: Share
     ridge: PositiveFloat
     rarity_power: NonNegativeFloat
 
-    def solve(self, train: Features) -> Bank:
-        accepted = train["accepted"].numpy()
-        patches, groups = _sample(train.subset(~accepted), max(self.sample_size, self.bank_size))
+    def solve(self, train: Features, detail: Detail) -> Bank:
+        accepted, size = train["accepted"].numpy(), self.bank_size or _BANK_SIZES[detail]
+        patches, groups = _sample(train.subset(~accepted), max(self.sample_size, size))
         axes = main_axes(patches[:8192].float(), _AXES)
         keys = _projected(patches, axes)
         landmark = _among_others(keys, groups, keys[:_LANDMARKS], groups[:_LANDMARKS], 1)[:, 0]
@@ -72,13 +74,13 @@ class Memory:
         # The largest of these are a draw without replacement (Efraimidis and Spirakis, 2006).
         weights = (rarity / rarity.mean() + 0.1) ** self.rarity_power
         lots = weights / torch.empty(len(keys)).exponential_()
-        kept = lots.topk(min(self.bank_size, len(keys))).indices.sort().values
+        kept = lots.topk(min(size, len(keys))).indices.sort().values
         few = slice(_RESIDUALS)
         found = _among_others(keys[few], groups[few], keys[kept], groups[kept], NEIGHBOURS)
         residuals = blend(patches[None, few].float(), patches[kept[found]][None])[0][0]
         patches, owners, excess = patches[kept], groups[kept], torch.zeros(len(kept))
         if accepted.any():
-            limit, most = rarity.quantile(0.95), self.bank_size // 2
+            limit, most = rarity.quantile(0.95), size // 2
             extra, beyond = _unusual(train.subset(accepted), axes, keys[kept], limit, most)
             patches, excess = torch.cat([patches, extra]), torch.cat([excess, beyond])
             owners = F.pad(owners, (0, len(extra)), value=_ACCEPTED)
