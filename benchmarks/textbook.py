@@ -54,12 +54,18 @@ class CapsNet(nn.Module):
 class OCCNN(nn.Module):
     """Oza and Patel (2019) on a torchvision VGG or AlexNet. Every step reruns the convolutions."""
 
-    def __init__(self, network):
+    def __init__(self, network, variant="hybrid"):
         super().__init__()
         self.convolutions = network.features.requires_grad_(False)
         fc6, fc7, _ = (layer for layer in network.classifier if isinstance(layer, nn.Linear))
-        self.tail = nn.Sequential(fc6, nn.ReLU(), fc7)
+        self.tail = {
+            "hybrid": nn.Sequential(fc6, nn.ReLU(), fc7),
+            "paper": nn.Sequential(fc6, nn.ReLU(), fc7, nn.ReLU()),
+            "released": nn.Sequential(fc6, nn.ReLU(), nn.Dropout(), fc7),
+        }[variant]
         self.classifier = nn.Sequential(nn.Linear(4096, 4096), nn.ReLU(), nn.Linear(4096, 2))
+        if variant == "released":
+            self.classifier = nn.Sequential(nn.ReLU(), nn.Linear(4096, 2))
 
     def embed(self, x):
         return F.instance_norm(self.tail(self.convolutions(x).flatten(1))[:, None])[:, 0]

@@ -15,6 +15,7 @@ from oneclass.models import occnn
 class OCCNN(GradientMethod):
     """OC-CNN: learns to tell normal features from N(0, σ²) noise (Oza and Patel, 2019)."""
 
+    variant: occnn.Variant
     sigma: PositiveFloat
     tail_epochs: PositiveInt
 
@@ -27,11 +28,13 @@ class OCCNN(GradientMethod):
 
     def build(self, train: Features, backbone: Backbone) -> occnn.OCCNN:
         tail = copy.deepcopy(backbone.tail).requires_grad_().train()
-        return occnn.OCCNN(tail, dim=(tail.widths or train.shape("trunk"))[-1])
+        return occnn.OCCNN(tail, (tail.widths or train.shape("trunk"))[-1], self.variant)
 
     def default_steps(self, steps_per_epoch: int) -> int:
         # Trained for long on few images, a tail maps everything onto the normal class.
-        return self.tail_epochs * steps_per_epoch if self.model.tail.widths else self.steps
+        # A linear classifier needs that long all the same, to outgrow its random start.
+        short = self.model.tail.widths and self.variant != "released"
+        return self.tail_epochs * steps_per_epoch if short else self.steps
 
     def training_step(self, batch: Batch) -> Tensor:
         normal = self.model.embed(batch["trunk"])

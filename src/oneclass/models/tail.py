@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from oneclass.models.base import Model
@@ -30,7 +31,7 @@ class Tail(Model):
             ours.load_state_dict({"weight": weight, "bias": theirs.bias.detach()}, assign=True)
         return tail
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, dropout: float = 0) -> Tensor:
         for index, layer in enumerate(self.layers):
-            x = layer(x.relu() if index else x)
+            x = layer(F.dropout(x.relu(), dropout, self.training) if index else x)
         return x
