@@ -125,14 +125,15 @@ def test_attention_in_bfloat16_keeps_its_digits_when_the_logits_are_large():
     assert_close(ours, F.scaled_dot_product_attention(*qkv.double()), 1e-2)
 
 
-def test_occnn_has_the_papers_loss_and_gradients():
+@pytest.mark.parametrize("variant", ["hybrid", "paper", "released"])
+def test_occnn_has_the_papers_loss_and_gradients(variant):
     torch.manual_seed(0)
     network = torchvision.models.alexnet()
-    plain = textbook.OCCNN(copy.deepcopy(network))
+    plain = textbook.OCCNN(copy.deepcopy(network), variant)
     backbone = backbones.Backbone(backbones.Spec("alexnet", 224), network)
     images = torch.rand(3, 3, 224, 224)
     trunk = backbone(images, ["trunk"])["trunk"]
-    ours = method("occnn")
+    ours = method("occnn", variant=variant)
     ours.model = ours.build(features(trunk), backbone)
     ours.model.classifier.load_state_dict(plain.classifier.state_dict())
     losses = []
@@ -145,7 +146,7 @@ def test_occnn_has_the_papers_loss_and_gradients():
     for our, their in zip(ours.parameters(), trained, strict=True):
         assert_close(our.grad, their.grad, 5e-3)
     assert all(p.grad is None for p in backbone.parameters())
-    assert_close(ours.model(trunk), plain(images).diff()[:, 0])
+    assert_close(ours.model.eval()(trunk), plain.eval()(images).diff()[:, 0])
 
 
 @pytest.mark.parametrize(("size", "channels"), [(28, 1), (32, 3), (17, 1)])
@@ -153,7 +154,7 @@ def test_capsnet_has_the_textbook_outputs_and_gradients(size, channels, digits):
     torch.manual_seed(0)
     x = torch.from_numpy(np.stack([digits[d][0] for d in range(4)]) / 255).float()[:, None]
     x, labels = F.interpolate(x, size, mode="bilinear").repeat(1, channels, 1, 1), torch.arange(4)
-    ours = method("capsnet", image_size=size)
+    ours = method("capsnet", image_size=size, reconstruction_weight=0.0005)
     model = ours.model = ours.build(features(x, labels.numpy()), PIXELS)
     model.W.data *= 30  # long capsules, so that routing has something to do
     plain = textbook.CapsNet(4, channels, size).double()
@@ -180,7 +181,8 @@ def test_capsnet_has_the_textbook_outputs_and_gradients(size, channels, digits):
 
 def test_capsnet_raw_scores_are_the_slides_formulas(digits):
     x = F.interpolate(torch.from_numpy(digits[2][:4] / 255).float()[:, None], 20)
-    model = fitted("capsnet", x, np.arange(4) % 2, steps=2, image_size=20, alpha=0.3)
+    settings = {"image_size": 20, "alpha": 0.3, "standardise": False}
+    model = fitted("capsnet", x, np.arange(4) % 2, steps=2, **settings)
     found = model.details(x)
     pp = model.capsules(x).norm(dim=2).amax(1)
     re = -(x - found["reconstruction"]).square().sum((1, 2, 3)) / x.flatten(1).norm(dim=1)

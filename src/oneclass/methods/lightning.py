@@ -44,6 +44,10 @@ class GradientMethod(LightningMethod):
     def default_steps(self, steps_per_epoch: int) -> int:
         return self.steps
 
+    def augmented(self, batch: Batch, generator: torch.Generator) -> Batch:
+        """Change a batch before it is trained on. It is still on the CPU, as `generator` is."""
+        return batch
+
     def finish(self) -> Model:
         """Return the model to keep, once training is over."""
         return self.get_submodule("model")  # type: ignore[return-value]
@@ -80,10 +84,11 @@ class GradientMethod(LightningMethod):
             for e in itertools.count(epoch)
         )
         order = itertools.islice(itertools.chain.from_iterable(shuffles), skip, None)
-        while True:
-            rows = np.fromiter(itertools.islice(order, size), np.int64)
-            batch = self.training_set.subset(rows[distributed.rank() :: processes])
-            yield {name: batch[name] for name in (*self.reads, "label")}
+        for step in itertools.count(self.global_step):
+            rows = self.training_set.subset(np.fromiter(itertools.islice(order, size), np.int64))
+            generator = torch.Generator().manual_seed(hash((self._seed, step)) % 2**32)
+            batch = self.augmented({name: rows[name] for name in (*self.reads, "label")}, generator)
+            yield {name: x[distributed.rank() :: processes] for name, x in batch.items()}
 
 
 class PixelMethod(GradientMethod):

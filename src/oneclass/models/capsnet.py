@@ -12,11 +12,12 @@ from oneclass.models.coders import normalised_error
 from oneclass.runtime import hardware, kernels
 
 Score = Literal["pp", "re", "pp_re"]
-KERNEL, WIDTH, PRIMARY_DIM, CLASS_DIM = 9, 256, 8, 16
+KERNEL, PRIMARY_DIM, CLASS_DIM = 9, 8, 16
 SMALLEST_IMAGE = 2 * KERNEL - 1
 
 
 def squash(s: Tensor, dim: int) -> Tensor:
+    """Shrink vectors to a length below 1, keeping their direction."""
     squared = s.square().sum(dim, keepdim=True)
     return s * (squared / (1 + squared) / (squared + 1e-12).sqrt())
 
@@ -24,7 +25,8 @@ def squash(s: Tensor, dim: int) -> Tensor:
 class CapsNet(Mixture):
     """`pp` is 1 − the longest capsule's length, and `re` is ‖x − x′‖²/‖x‖.
 
-    Capsule i stands for class i, so the longest one is the `label`.
+    Capsule i stands for class i, so the longest one is the `label`. If `logarithmic`, `pp_re` joins
+    the two scores' logarithms, so that the long tail of neither drowns the other.
     """
 
     reads = ("pixels",)
@@ -33,18 +35,26 @@ class CapsNet(Mixture):
     classes: int
     rounds: int
     score: Score
+    logarithmic: bool
 
     def __init__(
-        self, channels: int, size: int, classes: int, rounds: int, score: Score, alpha: float
+        self,
+        channels: int,
+        size: int,
+        classes: int,
+        rounds: int,
+        score: Score,
+        alpha: float,
+        logarithmic: bool = False,
+        width: int = 256,
     ) -> None:
-        super().__init__(
-            channels=channels, size=size, classes=classes, rounds=rounds, score=score, alpha=alpha
-        )
+        shape = {"channels": channels, "size": size, "classes": classes, "width": width}
+        super().__init__(**shape, rounds=rounds, score=score, alpha=alpha, logarithmic=logarithmic)
         self.grid = (size - SMALLEST_IMAGE) // 2 + 1
-        capsules = self.grid**2 * WIDTH // PRIMARY_DIM
-        self.conv = nn.Conv2d(channels, WIDTH, KERNEL)
+        capsules = self.grid**2 * width // PRIMARY_DIM
+        self.conv = nn.Conv2d(channels, width, KERNEL)
         # Stored as (kernel, kernel, in, out), the order in which the fast convolution reads it.
-        primary = nn.Conv2d(WIDTH, WIDTH, KERNEL)
+        primary = nn.Conv2d(width, width, KERNEL)
         self.primary_weight = nn.Parameter(primary.weight.detach().permute(2, 3, 1, 0).contiguous())
         self.primary_bias = primary.get_parameter("bias")
         self.W = nn.Parameter(0.01 * torch.randn(classes, CLASS_DIM, PRIMARY_DIM, capsules))
@@ -59,7 +69,7 @@ class CapsNet(Mixture):
         )
 
     def primary_capsules(self, x: Tensor) -> Tensor:
-        """(batch, 8, capsules). The long axis comes last, where elementwise work is fastest."""
+        """Compute (batch, 8, capsules). Elementwise work is fastest with the long axis last."""
         used = 2 * (self.grid - 1) + SMALLEST_IMAGE  # the stride never reaches an odd last row
         x = x[:, :, :used, :used]
         maps = self._by_winograd(x) if kernels.applies(x) else self._by_convolution(x)
@@ -83,7 +93,7 @@ class CapsNet(Mixture):
             return F.conv2d(hidden, weight, self.primary_bias, stride=2).to(x.dtype)
 
     def capsules(self, x: Tensor) -> Tensor:
-        """(batch, classes, 16), by dynamic routing. The votes W·u are never built.
+        """Compute the (batch, classes, 16) capsules by routing, without building the votes W·u.
 
         Σᵢ cᵢⱼ Wᵢⱼ uᵢ weighs the inputs first, and the agreement vⱼ·Wᵢⱼuᵢ is uᵢ·(Wᵢⱼᵀ vⱼ).
         """
@@ -99,9 +109,13 @@ class CapsNet(Mixture):
             total = total + v
         return v.transpose(0, 1)
 
+    def mask(self, chosen: Tensor) -> Tensor:
+        """Mark each image's chosen capsule. A number that is no class marks none."""
+        return chosen[:, None] == torch.arange(self.classes, device=chosen.device)
+
     def decode(self, capsules: Tensor, chosen: Tensor) -> Tensor:
-        mask = chosen[:, None] == torch.arange(self.classes, device=chosen.device)
-        return self.decoder((capsules * mask[..., None]).flatten(1))
+        """Rebuild each image from its chosen capsule alone."""
+        return self.decoder((capsules * self.mask(chosen)[..., None]).flatten(1))
 
     def measure(self, *inputs: Tensor) -> Details:
         (x,) = inputs
@@ -110,6 +124,10 @@ class CapsNet(Mixture):
         rebuilt = self.decode(capsules, chosen)
         error = normalised_error(x, rebuilt)
         return {"pp": 1 - longest, "re": error, "label": chosen, "reconstruction": rebuilt}
+
+    def _stacked(self, measured: Mapping[str, Tensor]) -> Tensor:
+        parts = super()._stacked(measured)
+        return parts.clamp(min=1e-6).log() if self.logarithmic else parts
 
     def join(self, measured: Mapping[str, Tensor]) -> Details:
         joined = {"pp_re": self.mix(measured, self.alpha)}
