@@ -167,9 +167,13 @@ class Monitor:
 
 
 def _independent_frames(ranks: np.ndarray) -> float:
-    """Estimate how many different parts these frames show. A stopped line repeats a single one."""
-    steps = np.abs(np.diff(ranks, axis=0)).sum(0).max()  # a third each, between independent ranks
-    return min(1 + 3 * float(steps), len(np.unique(ranks, axis=0)))
+    """Estimate how many independent parts these frames are worth.
+
+    Parts of one batch are alike, and a stopped line repeats a single one.
+    """
+    steps = np.abs(np.diff(ranks, axis=0)).sum(0)  # a third each, between independent ranks
+    typical = np.median(steps[steps > 0]) if steps.any() else 0  # grey images' colour never moves
+    return min(1 + 3 * float(typical), len(np.unique(ranks, axis=0)))
 
 
 def _standing(before: list[_Sign], evidence: dict[_Sign, float]) -> list[_Sign]:
