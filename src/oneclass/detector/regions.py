@@ -61,7 +61,8 @@ def _on_grid(heatmap: np.ndarray, size: Size) -> np.ndarray:
     factor = math.ceil(_GRID / max(heatmap.shape)) | 1  # odd, which keeps each cell's own value
     grid = min(factor * heatmap.shape[1], size[0]), min(factor * heatmap.shape[0], size[1])
     image = Image.fromarray(heatmap.astype(np.float32))
-    return np.asarray(image.resize(grid, Image.Resampling.BILINEAR))
+    # A defect may lie anywhere in a hot cell, so no part of a cell is cooler than its centre.
+    return np.maximum(*(image.resize(grid, Image.Resampling[n]) for n in ("BILINEAR", "NEAREST")))
 
 
 def _hot_parts(heat: np.ndarray, pixel_threshold: float) -> np.ndarray:

@@ -11,7 +11,7 @@ from oneclass.models.inspector import PARTS, Inspector
 _SUSPECTS = 16  # an image's worst patches, which are all that is searched for known defects
 _DEFECTIVE = 3  # of those, which are taken to show a bad image's defect
 _FOLDS = 4
-_GAIN = 0.35  # of each of the two discriminants, in standard deviations
+_GAIN = 0.25  # of each of the two discriminants, in standard deviations
 
 
 class TaughtInspector(Inspector):
@@ -25,13 +25,11 @@ class TaughtInspector(Inspector):
     extra_columns = 2
     known: Details  # what it measures on the bad images; needed to standardise it, and not saved
     discriminants: Tensor
-    shifts: Tensor  # of the parts, towards those by which the bad images stand out
     gain: Tensor
 
     def __init__(self, **arguments: object) -> None:
         super().__init__(**arguments)  # type: ignore[arg-type]
         self.register_buffer("discriminants", torch.zeros(2, self.patch.bank.shape[1]))
-        self.register_buffer("shifts", torch.zeros(len(PARTS)))
         self.register_buffer("gain", torch.zeros(()))
 
     @property
@@ -72,14 +70,12 @@ class TaughtInspector(Inspector):
         super().standardise_on({**held_out, "taught": likeness})
         centre, spread = self.scale(self.known)
         parts = ((self.columns(self.known) - centre) / spread)[:, : len(PARTS)]
-        usual = parts.clamp(-1, 4).mean(0)
-        self.shifts.copy_((usual - usual.max()) / 2)
         shares = (parts + self.offsets.cpu()).softmax(1).mean(0)
         by_patches = shares[PARTS.index("patch")] + shares[PARTS.index("area")]
         self.gain.copy_(_GAIN * ((by_patches - 0.2) / 0.3).clamp(0, 1))
 
     def combine(self, standardised: Tensor, exposure: Tensor) -> Tensor:
         parts, likeness = standardised.split([len(PARTS), self.extra_columns], 1)
-        plain = super().combine(parts + self.shifts.to(parts.device), exposure)
+        plain = super().combine(parts, exposure)
         # Being unlike the known defects must not excuse a new kind.
         return plain + self.gain.to(parts.device) * likeness.clamp(min=-1).sum(1)
