@@ -91,7 +91,7 @@ class Auto(ClosedFormMethod):
             patch=memory,
             likeness=fit_likeness(good, searched.drawn, memory.whitening),
             layout=layout,
-            exposure=inspection.fit_exposure(train),
+            exposure=inspection.fit_exposure(train, _has_few(train)),
             looks=looks,
             worst=math.ceil(self.patch.worst_share * looks[-1][2]),
             **inspection.joining(*joining),

@@ -14,10 +14,11 @@ from oneclass.models.inspector import PARTS
 
 # All in standard deviations.
 _SOFTNESS, _NEARLY_A_MEAN = 1.5, 8.0
-_LAYOUT_OF_FEW = -12.0  # in that mean, a fifth of the others' weight
 _AREA = -2.5  # it is there for large defects, and would blur the verdict on small ones
 _PER_DOUBLING = -1.5  # of a tiny image
 
+_WEIGHTS_OF_FEW = {"patch": 1, "layout": 0.7, "whole": 0.25, "area": 0.01}  # in that mean
+_RANGE_OF_FEW = 1.4  # the factor either way that good images' exposures are assumed to span
 _SLIGHT_ENLARGEMENT = 1.5
 _REPEATED_LAYOUT = 0.05  # the share that is unexplained at most, as before a fixed camera
 
@@ -25,14 +26,16 @@ _REPEATED_LAYOUT = 0.05  # the share that is unexplained at most, as before a fi
 def joining(whole: float, unexplained: float, enlargement: float, few: bool) -> dict[str, Any]:
     """Choose the `softness` and `offsets` that keep a noisy part from spoiling the rest."""
     # Where good images don't repeat one layout, its errors say little.
-    layout = _LAYOUT_OF_FEW if few else -math.log(max(unexplained / _REPEATED_LAYOUT, 1))
+    layout = -math.log(max(unexplained / _REPEATED_LAYOUT, 1))
+    softness, offsets = _SOFTNESS, {"patch": 0, "layout": layout, "whole": whole, "area": _AREA}
+    if few:
+        softness = _NEARLY_A_MEAN
+        offsets = {part: softness * math.log(weight) for part, weight in _WEIGHTS_OF_FEW.items()}
     # A tiny image holds no fine detail, so what tells it apart is what it shows as a whole.
-    tiny = _PER_DOUBLING * math.log2(max(enlargement / _SLIGHT_ENLARGEMENT, 1))
-    offsets = {"patch": tiny, "layout": layout + 2 * tiny, "whole": whole, "area": _AREA + tiny}
-    return {
-        "softness": _NEARLY_A_MEAN if few else _SOFTNESS,
-        "offsets": torch.tensor([offsets[part] for part in PARTS]),
-    }
+    doublings = math.log2(max(enlargement / _SLIGHT_ENLARGEMENT, 1))
+    tiny = _PER_DOUBLING * doublings * softness / _SOFTNESS
+    lower = {"patch": tiny, "layout": 2 * tiny, "whole": 0, "area": tiny}
+    return {"softness": softness, "offsets": torch.tensor([offsets[p] + lower[p] for p in PARTS])}
 
 
 def looks_of(train: Features, backbone: Backbone) -> list[list[int]]:
@@ -49,9 +52,9 @@ def with_accepted_repeated(train: Features) -> Features:
     return replace(train, rows=train.rows.repeat(np.where(accepted, times, 1)))
 
 
-def fit_exposure(train: Features) -> Exposure:
+def fit_exposure(train: Features, few: bool) -> Exposure:
     """Take each product's range of exposures, and the accepted images' own."""
     product, accepted = train["product"].numpy(), train["accepted"].numpy()
     ordinary = (train.subset((product == p) & ~accepted) for p in range(product.max() + 1))
     exposures = [images["exposure"] for images in ordinary]
-    return Exposure.of(exposures, train.subset(accepted)["exposure"])
+    return Exposure.of(exposures, train.subset(accepted)["exposure"], _RANGE_OF_FEW if few else 1)

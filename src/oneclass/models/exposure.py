@@ -31,12 +31,11 @@ class Exposure(Model):
         super().__init__(ranges=ranges, accepted=accepted)
 
     @classmethod
-    def of(cls, products: Sequence[Tensor], accepted: Tensor) -> "Exposure":
-        """Take the ranges from each product's exposures, leaving out a twentieth at either end."""
+    def of(cls, products: Sequence[Tensor], accepted: Tensor, widening: float) -> "Exposure":
+        """Take each product's range but for a twentieth at either end, widened by a factor."""
         ends = torch.tensor([0.05, 0.95])
-        return cls(
-            torch.stack([_log(x).quantile(ends, dim=0) for x in products], 1), _log(accepted)
-        )
+        ranges = torch.stack([_log(x).quantile(ends, dim=0) for x in products], 1)
+        return cls(ranges + math.log(widening) * torch.tensor([[[-1]], [[1]]]), _log(accepted))
 
     def forward(self, means: Tensor, product: Tensor) -> tuple[Tensor, Tensor]:
         """Return the score, which is negative within the leeway, and whether it is brighter."""
