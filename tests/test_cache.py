@@ -17,9 +17,9 @@ from oneclass.images.sources import as_sources
 @pytest.fixture
 def computed(monkeypatch):
     """How many images have gone through a backbone."""
-    counts, original = [], Extractor._compute
+    counts, original = [], Extractor.compute
     monkeypatch.setattr(
-        Extractor, "_compute", lambda s, d, o: counts.append(len(d)) or original(s, d, o)
+        Extractor, "compute", lambda s, d, o: counts.append(len(d)) or original(s, d, o)
     )
     return counts
 
