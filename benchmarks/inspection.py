@@ -40,10 +40,14 @@ def located(detector, heatmap, mask):
     return tight and truth[top:bottom, left:right].any(), overlap
 
 
+def options(detail, precision):
+    return {"detail": detail, "settings": {"precision": precision}}
+
+
 @cache
-def untaught(data, count, detail):
+def untaught(data, count, *choices):
     """Score each test image with a detector that was given no defects."""
-    detector = Detector.fit((data.train + data.spare)[:count], detail=detail)
+    detector = Detector.fit((data.train + data.spare)[:count], **options(*choices))
     test = data.good + data.bad
     return dict(zip(test, sets.details(detector, test)["score"], strict=True))
 
@@ -56,7 +60,9 @@ def figures(data, arguments, draw):
     test = data.good + [image for image in data.bad if image not in shown]
     is_bad = np.arange(len(test)) >= len(data.good)
     start = time.perf_counter()
-    detector = Detector.fit(train, detail=arguments.detail, defects=shown or None)
+    detector = Detector.fit(
+        train, defects=shown or None, **options(arguments.detail, arguments.precision)
+    )
     found = sets.details(detector, test)
     seconds, flagged = time.perf_counter() - start, found["score"] > detector.threshold
     row = {
@@ -65,7 +71,7 @@ def figures(data, arguments, draw):
         "false alarms": flagged[~is_bad].mean(),
     }
     if shown:
-        plain = untaught(data, arguments.train, arguments.detail)
+        plain = untaught(data, arguments.train, arguments.detail, arguments.precision)
         return row | {"AUROC without": roc_auc_score(is_bad, [plain[image] for image in test])}
     if data.masks and arguments.train >= 5:
         masks = [data.masks.get(image) for image in test]
@@ -85,6 +91,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folders", nargs="+", metavar="SET_DIR")
     parser.add_argument("--detail", default="normal")
+    parser.add_argument("--precision", default="auto")
     parser.add_argument("--train", type=int, default=100, help="good images to fit on")
     parser.add_argument("--defects", type=int, default=0, help="bad ones, taken from the test set")
     parser.add_argument("--draws", type=int, default=1, help="of few good or of bad images")
