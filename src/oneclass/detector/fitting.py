@@ -217,7 +217,8 @@ def _drift_reference(found: _Scored) -> drift.Reference:
     """Take one real image from each group of copies."""
     real = found.train.subset(~found.train["stand_in"])
     once = real.features.subset(np.unique(real["group"], return_index=True)[1])
-    shown = [product_of(found.model, batch["embedding"]).numpy() for batch in once.batches(256)]
+    device = inference.device_of(found.model)
+    shown = [product_of(found.model, x["embedding"].to(device)).cpu() for x in once.batches(256)]
     return drift.Reference(once["appearance"].numpy(), np.concatenate(shown))
 
 
