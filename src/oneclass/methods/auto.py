@@ -81,7 +81,9 @@ class Auto(ClosedFormMethod):
     def solve(self, train: Features, backbone: Backbone) -> Model:
         searched = self.searched or self._search(train)
         memory = searched.bank.memory_of(train["group"])
-        good = searched.good.subset(torch.isin(searched.groups, train["group"]))
+        known = torch.isin(searched.groups, train["group"])
+        # Copies of a held-out image may be the whole sample, as after a stop of the line.
+        good = searched.good.subset(known) if known.any() else searched.good
         layout, unexplained = fit_layout(train)
         looks = inspection.looks_of(train, backbone)
         joining = self.whole_offset, unexplained, backbone.enlargement, _has_few(train)
