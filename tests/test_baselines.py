@@ -214,3 +214,11 @@ def test_layers_that_give_no_map_are_refused(digits, backbone, layers, message):
     settings = {"method.layers": layers, "backbone.image_size": 28}
     with pytest.raises(OneClassError, match=message):
         Detector.fit(digits[0][:5], method="patchcore", backbone=backbone, settings=settings)
+
+
+def test_a_map_is_the_same_whether_or_not_the_network_runs_on(pixels):
+    """`fit` asks for the embedding too, and `score` does not. An in-place ReLU comes next."""
+    method, backbone = built("patchcore", "resnet18", layers=["layer2.0.bn1"])
+    (name,), images = method.reads, resized(pixels[:2], backbone)
+    alone = backbone(images, [name])[name]
+    assert alone.min() < 0 and torch.equal(backbone(images, [name, "embedding"])[name], alone)

@@ -183,10 +183,12 @@ class Backbone(nn.Module):
         chosen: Tensor | None = None,
         tiles: int = 1,
         thinning: int | None = 1,
+        cloned: bool = False,
     ) -> tuple[Tensor, Any]:
         """Run the network, and return its output and those of the named layers.
 
-        The options are `DINOv2.forward`'s. Any network stops early if `thinning` is None.
+        The options are those of `DINOv2.forward` and `layers.outputs_of`. Any network stops early
+        if `thinning` is None.
         """
         options = chosen, tiles, thinning
         assert self.network is not None
@@ -195,7 +197,8 @@ class Backbone(nn.Module):
             if self.skips_patches:
                 last, inner = self.network(x, names, *options, int8=self.precision == "int8")
             else:
-                last, inner = layers.outputs_of(self.network, x, names, thinning is not None)
+                whole = thinning is not None
+                last, inner = layers.outputs_of(self.network, x, names, whole, cloned)
         return last.flatten(1).float(), {name: y.float() for name, y in inner.items()}
 
     def _look_at_all(self, pixels: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
@@ -218,7 +221,8 @@ class Backbone(nn.Module):
         self, pixels: Tensor, wanted: dict[str, list[str]], whole: bool
     ) -> dict[str, Tensor]:
         needed = sorted({name for names in wanted.values() for name in names})
-        trunk, inner = self._run(pixels, needed, thinning=1 if whole else None)
+        # Cloned, or an in-place ReLU would change a map only if the network runs on past it.
+        trunk, inner = self._run(pixels, needed, thinning=1 if whole else None, cloned=True)
         return {"trunk": trunk} | {
             output: maps.mean_of([self._as_grid(inner[name], pool=False) for name in names])
             for output, names in wanted.items()

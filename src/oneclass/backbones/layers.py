@@ -12,13 +12,14 @@ class _Enough(Exception):
 
 
 def outputs_of(
-    network: nn.Module, x: Tensor, layers: Collection[str], whole: bool = True
+    network: nn.Module, x: Tensor, layers: Collection[str], whole: bool = True, cloned: bool = False
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """Return the network's output, and those of the named layers in the order in which they ran.
 
     The modules on the way to each layer are copied, without their weights, for this call alone.
     So the network itself is untouched, and threads may share it.
     Without `whole` it stops at the last of the layers, whose output stands for the network's.
+    Unless they are `cloned`, the outputs show what later layers do to them in place.
     """
     found: dict[str, Tensor] = {}
 
@@ -31,10 +32,11 @@ def outputs_of(
 
         def forward(*arguments: Any, **options: Any) -> Tensor:
             key = f"{name}#{len(found)}" if name in found else name  # a layer may run twice
-            found[key] = module(*arguments, **options)
+            output = module(*arguments, **options)
+            found[key] = output.clone() if cloned else output
             if not whole and all(layer in found for layer in layers):
                 raise _Enough
-            return found[key]
+            return output
 
         twin.forward = forward
         return twin
