@@ -12,7 +12,7 @@ from PIL import Image
 from scenes import fit, frames, marked
 
 from oneclass import Detector
-from oneclass.detector import footage
+from oneclass.detector import footage, request
 from oneclass.detector.verdict import record
 from oneclass.images import video
 
@@ -209,3 +209,21 @@ def test_parts_that_turn_count_once_each(photo, tmp_path):
     turned = (x.rotate(angle, Image.Resampling.BICUBIC) for x in parts for angle in range(0, 30, 6))
     clip = film(tmp_path / "clip.mp4", [np.asarray(x)[15:85, 15:85] for x in turned])
     assert 7 <= len(fit(clip).calibration.scores) <= 9
+
+
+def test_evaluate_knows_a_video_by_its_file_and_folder(tmp_path):
+    for kind, images in {"good": NEW[9:12], "dent": NEW[12:14], "spot": NEW[14:18]}.items():
+        (tmp_path / kind).mkdir()
+        film(tmp_path / kind / "clip.mp4", images)
+    found = quick(NEW[:9]).evaluate(tmp_path / "good", tmp_path)
+    assert (found.good, found.bad) == (3, 6)
+    assert {kind: share.total for kind, share in found.defects.items()} == {"dent": 2, "spot": 4}
+
+
+@pytest.mark.parametrize("kind", ["accept", "defects"])
+def test_a_video_that_is_singled_out_leaves_the_good_ones_whole(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(footage, "_MOST_FRAMES", 8)  # so that the two lists take other frames
+    good, odd = film(tmp_path / "a.mp4", NEW[:12]), film(tmp_path / "b.mp4", NEW[12:])
+    further = {"accept": None, "defects": None} | {kind: odd}
+    given = request.examples(tmp_path, None, region=None, **further)
+    assert {frame.frame.video.path for frame in given.good} == {str(good)}

@@ -12,12 +12,13 @@ from oneclass.detector.calibration import Calibration
 from oneclass.detector.provenance import short_hash
 from oneclass.detector.verdict import Outcome, Verdict
 from oneclass.errors import OneClassError, UnreadableImage
-from oneclass.images.sources import FileImage, Source
+from oneclass.images.sources import FileImage, Source, VideoFrame
 from oneclass.runtime import progress
 
 _WORST = 12
 _OTHER_RATES = 0.001, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3
 _OTHER_RECALLS = 0.5, 0.8, 0.9, 0.95, 1.0
+_IN_A_FILE = FileImage, VideoFrame
 
 Inspect = Callable[[Iterable[Source]], Iterator[Outcome]]
 
@@ -186,9 +187,9 @@ def evaluate(
     bad: Sequence[Source],
 ) -> Evaluation:
     """Score both kinds. The bad folder may hold the good one, as MVTec's `test` does."""
-    good_paths = {os.path.realpath(s.path) for s in good if isinstance(s, FileImage)}
+    good_paths = {os.path.realpath(s.path) for s in good if isinstance(s, _IN_A_FILE)}
     only_bad = [
-        s for s in bad if not (isinstance(s, FileImage) and os.path.realpath(s.path) in good_paths)
+        s for s in bad if not (isinstance(s, _IN_A_FILE) and os.path.realpath(s.path) in good_paths)
     ]
     if bad and not only_bad:
         raise OneClassError("Every bad image is also among the good ones. Check the paths.")
@@ -203,4 +204,4 @@ def evaluate(
 
 
 def _folder(source: Source) -> str:
-    return os.path.dirname(os.path.abspath(source.path)) if isinstance(source, FileImage) else ""
+    return os.path.dirname(os.path.abspath(source.path)) if isinstance(source, _IN_A_FILE) else ""

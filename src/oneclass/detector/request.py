@@ -57,10 +57,9 @@ def examples(
     outline = decoding.survey(good[:: -(-len(good) // 15)])
     grey = outline.channels == 1
     accepted, bad = _further(accept, "accept", grey), _further(defects, "defects", grey)
-    if known := {image.digest for image in bad}:  # someone found these among the good ones
-        classes = {name: [i for i in own if i.digest not in known] for name, own in classes.items()}
-        if not any(classes.values()):
-            raise OneClassError("Every good image is also among the defects. Check the paths.")
+    classes = _without(classes, bad, "defects")  # someone found these among the good ones
+    # An accepted image is known again by its pixels, but of a video other frames may be chosen.
+    classes = _without(classes, [x for x in accepted if isinstance(x, VideoFrame)], "accepted ones")
     mask = None if region is None else _region(region, outline.sizes)
     return Examples(classes, accepted, bad, mask)
 
@@ -87,6 +86,22 @@ def _further(images: Any, name: str, grey: bool) -> list[Source]:
     if images is None:
         return []
     return footage.chosen({name: list(as_sources(images, name, grey=grey))})[name]
+
+
+def _without(
+    classes: dict[str, list[Source]], others: list[Source], kind: str
+) -> dict[str, list[Source]]:
+    """Take these images out of the good ones. A frame takes all of its video along."""
+
+    def content(source: Source) -> str:
+        return source.frame.video.digest if isinstance(source, VideoFrame) else source.digest
+
+    if not (known := set(map(content, others))):
+        return classes
+    classes = {name: [i for i in own if content(i) not in known] for name, own in classes.items()}
+    if not any(classes.values()):
+        raise OneClassError(f"Every good image is also among the {kind}. Check the paths.")
+    return classes
 
 
 def _region(region: Any, sizes: list[decoding.Size]) -> np.ndarray:

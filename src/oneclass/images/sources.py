@@ -82,6 +82,10 @@ class VideoFrame(Source):
     frame: video.Frame = field(repr=False)
 
     @property
+    def path(self) -> str:
+        return self.frame.video.path
+
+    @property
     def position(self) -> dict[str, float]:
         return {"frame": self.frame.index, "time": round(self.frame.time, 6)}
 
