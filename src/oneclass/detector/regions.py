@@ -62,7 +62,8 @@ def _on_grid(heatmap: np.ndarray, size: Size) -> np.ndarray:
     grid = min(factor * heatmap.shape[1], size[0]), min(factor * heatmap.shape[0], size[1])
     image = Image.fromarray(heatmap.astype(np.float32))
     # A defect may lie anywhere in a hot cell, so no part of a cell is cooler than its centre.
-    return np.maximum(*(image.resize(grid, Image.Resampling[n]) for n in ("BILINEAR", "NEAREST")))
+    ways = Image.Resampling.BILINEAR, Image.Resampling.NEAREST
+    return np.maximum(*(np.asarray(image.resize(grid, way)) for way in ways))
 
 
 def _hot_parts(heat: np.ndarray, pixel_threshold: float) -> np.ndarray:
