@@ -126,3 +126,12 @@ def test_copies_of_one_image_may_fill_the_sample_of_good_patches(monkeypatch):
     monkeypatch.setattr("oneclass.methods.auto._GOOD_IMAGES", 1)
     good = frames("temple", 6)
     assert fit(good, size=42).predict([good[0], marked(good[0])]).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_with_few_images_a_region_off_the_centre_is_not_learnt_as_blank(count):
+    region = np.zeros((84, 84), bool)
+    region[20:64, :36] = True
+    blank = np.full_like(GOOD[0], GOOD[0][region].mean(0))
+    detector = fit(GOOD[:count], region=region)
+    assert detector.score(blank)[0] > detector.score(NEW[:3]).max()

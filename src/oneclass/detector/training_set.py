@@ -17,6 +17,7 @@ from oneclass.methods import products
 
 # Degrees of turn, and shifts right and down in shares of the shorter side.
 _NUDGES = ((4, 0.02, 0), (-4, 0, 0.02))
+_COVERED = 0.95  # of a region, by its own mirror image or turn
 _IMAGES_PER_DRAWING, _DRAWINGS = 25, (2, 16)  # of each kind; the fewest and the most
 
 
@@ -197,8 +198,16 @@ def _nudged(source: Source, extractor: Extractor) -> list[Source]:
             turn, Image.Resampling.BICUBIC, translate=(right * short, down * short)
         )
         copies.append(np.asarray(moved)[margin:-margin, margin:-margin])
-    upright = decoded.pixels
-    copies += [upright[:, ::-1], upright[::-1], upright[::-1, ::-1]]
-    if height == width:
-        copies += [np.rot90(x) for x in (upright, *copies[-3:])]
+    # A turn that takes the region elsewhere would fill it with the paint from outside.
+    region = np.ones((1, 1), bool) if extractor.region is None else extractor.region
+    inside = np.asarray(Image.fromarray(region).resize((width, height)))
+    turned = zip(_turns(decoded.pixels), _turns(inside), strict=True)
+    copies += [copy for copy, own in turned if (own & inside).sum() >= _COVERED * inside.sum()]
     return [ArrayImage(source.name, np.ascontiguousarray(copy)) for copy in copies]
+
+
+def _turns(image: np.ndarray) -> list[np.ndarray]:
+    """List the mirror images and turns that keep an image's shape."""
+    flips = [image[:, ::-1], image[::-1], image[::-1, ::-1]]
+    is_square = image.shape[0] == image.shape[1]
+    return flips + [np.rot90(x) for x in (image, *flips) if is_square]
