@@ -135,3 +135,9 @@ def test_with_few_images_a_region_off_the_centre_is_not_learnt_as_blank(count):
     blank = np.full_like(GOOD[0], GOOD[0][region].mean(0))
     detector = fit(GOOD[:count], region=region)
     assert detector.score(blank)[0] > detector.score(NEW[:3]).max()
+
+
+def test_no_defect_is_learnt_from_a_drawing_on_a_stray():
+    plain, mixed = fit(GOOD[:12]), fit(frames("flower", 1) + GOOD[:12])
+    assert len(mixed.set_aside) == 1
+    assert mixed.score(NEW[:3]) == pytest.approx(plain.score(NEW[:3]), abs=0.01)

@@ -116,6 +116,9 @@ def fit_calibrated(
         method, unreadable = method.taught_by(bad.features), unreadable + bad.errors
     if real.different >= products.FEWEST:
         found, set_aside = _fit_without_strays(method, real, training, rate)
+        if set_aside and method.learns_from_defects:  # they may have been drawn on
+            method = method.shown(found.train.drawn_on(extractor, cache))
+            found = _fit_and_score(method, found.train, training, rate)
     else:
         train = real.with_nudged_copies(extractor, cache, outputs)
         found, set_aside = _fit_and_score(method, train, training, rate), []
