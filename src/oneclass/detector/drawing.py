@@ -101,3 +101,13 @@ def with_defects(source: Source, extractor: Extractor, kind: Kind, random: Rando
         window[:] = kind(window, random).clip(0, 1)
     drawn = canvas[_REACH:-_REACH, _REACH:-_REACH]
     return ArrayImage(source.name, (255 * drawn).round().astype(np.uint8))
+
+
+def drawn(images: Sequence[Source], extractor: Extractor, kind: Kind, count: int) -> list[Source]:
+    """Draw on so many images. Most stay the same as a folder grows, and so are in the cache."""
+    number = KINDS.index(kind)
+    lots = np.random.default_rng(number).random(max(len(images), count))
+    return [
+        with_defects(images[i % len(images)], extractor, kind, np.random.default_rng([number, i]))
+        for i in lots.argsort()[:count]
+    ]

@@ -116,19 +116,10 @@ class TrainingSet:
 
     def drawn_on(self, extractor: Extractor, cache: FeatureCache) -> list[Features]:
         """Draw each kind of defect on some of the images, and get their patches."""
-        images, kinds = self.subset(~self["accepted"]).images, drawing.KINDS
-        count = len(kinds) * np.clip(len(images) // _IMAGES_PER_DRAWING, *_DRAWINGS)
-        drawn = [
-            drawing.with_defects(
-                images[index * len(images) // count],
-                extractor,
-                kinds[index % len(kinds)],
-                np.random.default_rng(index),
-            )
-            for index in range(count)
-        ]
-        found = cache.get(extractor, drawn, ["close_patches"]).features
-        return [found.subset(slice(kind, None, len(kinds))) for kind in range(len(kinds))]
+        images = self.subset(~self["accepted"]).images
+        count = int(np.clip(len(images) // _IMAGES_PER_DRAWING, *_DRAWINGS))
+        kinds = (drawing.drawn(images, extractor, kind, count) for kind in drawing.KINDS)
+        return [cache.get(extractor, drawn, ["close_patches"]).features for drawn in kinds]
 
     def with_products(self) -> "TrainingSet":
         """Find the products. Accepted images take the product and class of the most similar."""
