@@ -117,12 +117,20 @@ def test_the_likeness_adds_two_of_fishers_discriminants():
     assert model(*torch.from_numpy(new)).numpy() == pytest.approx(expected, abs=1e-3)
 
 
+def test_a_looks_bank_has_only_its_own_patches():
+    patches = normal(6, 40, 12)
+    train = Features.of(close_patches=patches, group=np.arange(6), accepted=np.arange(6) == 5)
+    settings = {"sample_size": 300, "bank_size": 300, "worst_share": 0.1, "rarity_power": 2}
+    bank = Memory(ridge=0.5, **settings).solve(train, slice(10, 40), "fine")
+    assert sorted(bank.patches.tolist()) == sorted(patches[:, 10:].reshape(-1, 12).tolist())
+
+
 def test_a_folds_memory_has_nothing_of_the_images_that_it_holds_out():
     patches, groups = normal(6, 40, 12), np.arange(6)
     patches[5] *= 100
     train = Features.of(close_patches=patches, group=groups, accepted=np.zeros(6, bool))
     settings = {"sample_size": 240, "bank_size": 240, "worst_share": 0.1, "rarity_power": 2}
-    bank = Memory(ridge=0.5, **settings).solve(train, "normal")
+    bank = Memory(ridge=0.5, **settings).solve(train, slice(0, 40), "normal")
     whole, fold = (bank.memory_of(torch.arange(count)) for count in (6, 5))
     assert sorted(fold.bank.tolist()) == sorted(patches[:5].reshape(-1, 12).tolist())
     assert fold.whitening.norm() > 10 * whole.whitening.norm()

@@ -42,7 +42,7 @@ def hold_out(
         count = min(max(min(len(order) // 5, _MOST_HELD_OUT), needed), len(order) // 2)
         folds = [order[np.linspace(0, len(order) - 1, count).round().astype(int)]]
     with training.seeded():
-        method = method.prepared_for(train)
+        method = method.prepared_for(train, training.backbone)
     rows, measured = [], []
     for fold in footage.in_blocks(train, order, folds):
         held = np.isin(groups, fold)

@@ -2,36 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
-import torch
-from torch import Tensor
+from dataclasses import replace
 
 from oneclass.backbones import Backbone
 from oneclass.backbones.view import Detail
 from oneclass.features import Features
 from oneclass.methods import inference, inspection, products
 from oneclass.methods.base import ClosedFormMethod
+from oneclass.methods.closeup import Searched
 from oneclass.methods.layout import fit_layout
-from oneclass.methods.likeness import Suspects, fit_likeness
-from oneclass.methods.memory import Bank, Memory
+from oneclass.methods.memory import Memory
 from oneclass.models import Model
 from oneclass.models.defects import TaughtInspector
 from oneclass.models.inspector import Inspector
-
-_GOOD_IMAGES = 48  # whose worst patches are set against the defects
-_SUSPECTS = 16  # patches of each
-_DRAWN = 12  # patches of an image with drawn defects, which are taken to show them
-
-
-@dataclass(frozen=True)
-class _Searched:
-    """What takes searches of the bank, and so is found once for all folds."""
-
-    bank: Bank
-    good: Suspects
-    groups: Tensor  # of `good`
-    drawn: Sequence[Suspects]  # by kind
 
 
 class Auto(ClosedFormMethod):
@@ -43,7 +26,7 @@ class Auto(ClosedFormMethod):
     whole_offset: float
     drawn: Sequence[Features] = ()
     defects: Features | None = None
-    searched: _Searched | None = None
+    searched: Sequence[Searched] = ()  # by look
 
     learns_from_defects = True
 
@@ -65,37 +48,30 @@ class Auto(ClosedFormMethod):
     def taught_by(self, defects: Features) -> "Auto":
         return replace(self, defects=defects)
 
-    def prepared_for(self, train: Features) -> "Auto":
-        return replace(self, searched=self._search(train))
+    def prepared_for(self, train: Features, backbone: Backbone) -> "Auto":
+        return replace(self, searched=self._search(train, backbone))
 
-    def _search(self, train: Features) -> _Searched:
+    def _search(self, train: Features, backbone: Backbone) -> list[Searched]:
         # Copies of a few images say little about how good ones vary, so no scale is trusted.
         patch = replace(self.patch, ridge=100) if _has_few(train) else self.patch
-        bank = patch.solve(train, self.detail)
-        memory, ordinary = bank.memory_of(train["group"]), train.subset(~train["accepted"].numpy())
-        sample = ordinary.subset(torch.randperm(len(ordinary))[:_GOOD_IMAGES].numpy())
-        good = Suspects.of(sample, memory, _SUSPECTS, bank.owners)
-        drawn = [Suspects.of(images, memory, _DRAWN) for images in self.drawn]
-        return _Searched(bank, good, sample["group"], drawn)
+        searched, span = [], slice(0)
+        for look in inspection.looks_of(train, backbone):
+            span = slice(span.stop, span.stop + look.patches)
+            bank = patch.solve(train, span, self.detail)
+            searched.append(Searched.of(look, span, bank, train, self.drawn))
+        return searched
 
     def solve(self, train: Features, backbone: Backbone) -> Model:
-        searched = self.searched or self._search(train)
-        memory = searched.bank.memory_of(train["group"])
-        known = torch.isin(searched.groups, train["group"])
-        # Copies of a held-out image may be the whole sample, as after a stop of the line.
-        good = searched.good.subset(known) if known.any() else searched.good
+        searched = self.searched or self._search(train, backbone)
         layout, unexplained = fit_layout(train)
-        looks = inspection.looks_of(train, backbone)
         joining = self.whole_offset, unexplained, backbone.enlargement, _has_few(train)
         model = (Inspector if self.defects is None else TaughtInspector)(
             products=products.examples_of(train, train["product"].numpy()),
             whole=self.whole.solve(inspection.with_accepted_repeated(train), backbone),
-            patch=memory,
-            likeness=fit_likeness(good, searched.drawn, memory.whitening),
+            closeups=[own.closeup_of(train["group"]) for own in searched],
             layout=layout,
             exposure=inspection.fit_exposure(train, _has_few(train)),
-            looks=looks,
-            worst=math.ceil(self.patch.worst_share * looks[-1][2]),
+            worst=math.ceil(self.patch.worst_share * searched[-1].look.patches),
             **inspection.joining(*joining),
         )
         if isinstance(model, TaughtInspector) and self.defects is not None:

@@ -67,7 +67,7 @@ class Method:
         """Return a method that also learns from the features of known bad images."""
         raise NotImplementedError
 
-    def prepared_for(self, train: Features) -> "Method":
+    def prepared_for(self, train: Features, backbone: Backbone) -> "Method":
         """Return a method that has done what its fits on parts of `train` can share."""
         return self
 

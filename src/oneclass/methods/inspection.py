@@ -1,6 +1,7 @@
 """The smaller steps of fitting the default model: its exposure, and how its parts are joined."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 
 from oneclass.backbones import Backbone
+from oneclass.backbones.view import Look
 from oneclass.features import Features
 from oneclass.models.exposure import Exposure
 from oneclass.models.inspector import PARTS
@@ -38,11 +40,12 @@ def joining(whole: float, unexplained: float, enlargement: float, few: bool) -> 
     return {"softness": softness, "offsets": torch.tensor([offsets[p] + lower[p] for p in PARTS])}
 
 
-def looks_of(train: Features, backbone: Backbone) -> list[list[int]]:
-    """List the rows, columns and number of patches of each close look."""
+def looks_of(train: Features, backbone: Backbone) -> Sequence[Look]:
+    """List the close looks. A backbone that can't skip patches has one, at its own grid."""
     if backbone.spec.view and backbone.skips_patches:
-        return [[*look.grid, look.patches] for look in backbone.spec.view.looks]
-    return [[*train.shape("overview")[:2], train.shape("close_patches")[0]]]
+        return backbone.spec.view.looks
+    rows, columns, _ = train.shape("overview")
+    return [Look((rows, columns), rows * columns)]
 
 
 def with_accepted_repeated(train: Features) -> Features:

@@ -23,12 +23,20 @@ class Suspects:
 
     @classmethod
     def of(
-        cls, images: Features, memory: PatchMemory, count: int, owners: Tensor | None = None
+        cls,
+        images: Features,
+        span: slice,
+        memory: PatchMemory,
+        count: int,
+        owners: Tensor | None = None,
     ) -> "Suspects":
-        """Find them. Given the `owners` of the bank, no image is compared with its own group."""
+        """Find them in this `span` of the close patches.
+
+        Given the `owners` of the bank, no image is compared with its own group.
+        """
         residuals, patches = [], []
         for image in images.batches(1):
-            own = image["close_patches"].float()
+            own = image["close_patches"][:, span].float()
             barred = None if owners is None else owners == image["group"]
             found, _ = memory.residuals(own, barred)
             worst = linear(found[0], memory.whitening).norm(dim=1).topk(min(count, own.shape[1]))

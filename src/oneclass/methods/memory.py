@@ -64,9 +64,10 @@ class Memory:
     ridge: PositiveFloat
     rarity_power: NonNegativeFloat
 
-    def solve(self, train: Features, detail: Detail) -> Bank:
+    def solve(self, train: Features, span: slice, detail: Detail) -> Bank:
+        """Draw the bank of one look, which has this `span` of each image's close patches."""
         accepted, size = train["accepted"].numpy(), self.bank_size or _BANK_SIZES[detail]
-        patches, groups = _sample(train.subset(~accepted), max(self.sample_size, size))
+        patches, groups = _sample(train.subset(~accepted), span, max(self.sample_size, size))
         axes = main_axes(patches[:8192].float(), _AXES)
         keys = _projected(patches, axes)
         landmark = _among_others(keys, groups, keys[:_LANDMARKS], groups[:_LANDMARKS], 1)[:, 0]
@@ -81,20 +82,20 @@ class Memory:
         patches, owners, excess = patches[kept], groups[kept], torch.zeros(len(kept))
         if accepted.any():
             limit, most = rarity.quantile(0.95), size // 2
-            extra, beyond = _unusual(train.subset(accepted), axes, keys[kept], limit, most)
+            extra, beyond = _unusual(train.subset(accepted), span, axes, keys[kept], limit, most)
             patches, excess = torch.cat([patches, extra]), torch.cat([excess, beyond])
             owners = F.pad(owners, (0, len(extra)), value=_ACCEPTED)
         keys = _projected(patches, axes)
         return Bank(patches, axes, keys, owners, excess, residuals, groups[few], self.ridge)
 
 
-def _sample(train: Features, most: int) -> tuple[Tensor, Tensor]:
+def _sample(train: Features, span: slice, most: int) -> tuple[Tensor, Tensor]:
     """Draw patches in random order, with the group of each one's image."""
-    count = train.shape("close_patches")[0]
+    count = span.stop - span.start
     images = torch.randperm(len(train))[: max(most // 16, 1)].sort().values.numpy()
     each = min(math.ceil(most / len(images)), count)
     drawn = [
-        image["close_patches"][0, torch.randperm(count)[:each]]
+        image["close_patches"][0, span.start + torch.randperm(count)[:each]]
         for image in train.subset(images).batches(1)
     ]
     groups = torch.from_numpy(np.repeat(train["group"].numpy()[images], each))
@@ -121,11 +122,11 @@ def _among_others(
 
 
 def _unusual(
-    accepted: Features, axes: Tensor, keys: Tensor, limit: Tensor, most: int
+    accepted: Features, span: slice, axes: Tensor, keys: Tensor, limit: Tensor, most: int
 ) -> tuple[Tensor, Tensor]:
     """Pick the accepted images' patches that the bank lacks most, with their distance in limits."""
     images = accepted.subset(slice(None, None, -(-len(accepted) // _MOST_ACCEPTED)))
-    patches = images["close_patches"].flatten(0, 1)
+    patches = images["close_patches"][:, span].flatten(0, 1)
     own = _projected(patches, axes)
     distances = (own - keys[nearest(own[None], keys, 1)[0, :, 0]]).norm(dim=1)
     excess, kept = (distances / limit).topk(min(max(most, 1), len(patches)))

@@ -26,7 +26,7 @@ class Model(nn.Module):
     """A fitted model, which scores the backbone outputs named in `reads`, taken in that order.
 
     A subclass hands all its constructor's arguments to this one, which makes them attributes.
-    They may be tensors, other models, or anything that JSON can hold.
+    They may be tensors, other models, lists of models, or anything that JSON can hold.
     """
 
     reads: tuple[str, ...] = ("embedding",)
@@ -48,6 +48,8 @@ class Model(nn.Module):
         for name, value in arguments.items():
             if isinstance(value, Tensor):
                 self.register_buffer(name, value.float())
+            elif isinstance(value, list) and value and isinstance(value[0], Model):
+                self.add_module(name, nn.ModuleList(value))
             else:
                 setattr(self, name, value)
 

@@ -29,7 +29,8 @@ class TaughtInspector(Inspector):
 
     def __init__(self, **arguments: object) -> None:
         super().__init__(**arguments)  # type: ignore[arg-type]
-        self.register_buffer("discriminants", torch.zeros(2, self.patch.bank.shape[1]))
+        width = self.closeups[0].memory.bank.shape[1]
+        self.register_buffer("discriminants", torch.zeros(2, width))
         self.register_buffer("gain", torch.zeros(()))
 
     @property

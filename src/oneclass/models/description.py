@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from oneclass import plugins
 from oneclass.errors import OneClassError, first_line
@@ -27,6 +27,8 @@ def describe(value: Any) -> Any:
         module = type(value).__module__
         origin = {} if is_built_in(module) else {"module": module}
         return {"model": type(value).__name__, **origin, "arguments": arguments}
+    if isinstance(value, nn.ModuleList):
+        return {"models": [describe(model) for model in value]}
     if isinstance(value, dict):
         return {"dict": value}
     return {"shape": list(value.shape)} if isinstance(value, Tensor) else value
@@ -40,6 +42,8 @@ def rebuild(description: Any, state: Mapping[str, Tensor]) -> Model:
             return value
         if "dict" in value:
             return value["dict"]
+        if "models" in value:
+            return [build(model, (*path, str(i))) for i, model in enumerate(value["models"])]
         if "shape" in value:
             return state[".".join(path)]
         arguments = {name: build(part, (*path, name)) for name, part in value["arguments"].items()}

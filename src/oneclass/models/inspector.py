@@ -1,17 +1,16 @@
 """The default model: patches, layout, the whole image and its exposure, joined into one score."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from oneclass.models.base import Details, Model
+from oneclass.models.closeup import Closeup
 from oneclass.models.exposure import Exposure
 from oneclass.models.layout import Layout
-from oneclass.models.likeness import Likeness
-from oneclass.models.memory import PatchMemory
 from oneclass.models.products import PerProduct, Products
 from oneclass.runtime.resampling import resized
 
@@ -20,7 +19,6 @@ REASONS = ("darker than the good images", "brighter than the good images")
 # Of the parts' logarithms, among good images of one product.
 _USUAL_SPREADS = 0.25, 0.35, 0.2, 0.08
 _AREA = 0.05  # of the patches, whose mean distance shows a large defect
-_BOOST = 0.2  # of a distance, for each standard deviation of likeness to a defect
 _WORST_CELLS = 5  # of the layout
 _SURROUNDINGS = 7  # patches across
 
@@ -28,7 +26,7 @@ _SURROUNDINGS = 7  # patches across
 class Inspector(PerProduct):
     """Joins the parts by a soft maximum, so that any can raise the alarm and mild doubts add up.
 
-    `looks` has the rows, columns and number of patches of each close look, the finest last.
+    There is one of the `closeups` for each close look, the finest last.
     `offsets` are added to the parts. They and the maximum's `softness` are in standard deviations.
     """
 
@@ -36,10 +34,8 @@ class Inspector(PerProduct):
     batch_size = 2
     extra_columns = 0  # that a subclass standardises
     whole: Model
-    patch: PatchMemory
-    likeness: Likeness
+    closeups: Sequence[Closeup]
     layout: Layout
-    looks: list[list[int]]
     worst: int
     softness: float
     offsets: Tensor
@@ -49,11 +45,9 @@ class Inspector(PerProduct):
         self,
         products: Products,
         whole: Model,
-        patch: PatchMemory,
-        likeness: Likeness,
+        closeups: Sequence[Closeup],
         layout: Layout,
         exposure: Exposure,
-        looks: list[list[int]],
         worst: int,
         softness: float,
         offsets: Tensor,
@@ -62,10 +56,8 @@ class Inspector(PerProduct):
             products,
             columns=len(PARTS) + self.extra_columns,
             whole=whole,
-            patch=patch,
-            likeness=likeness,
+            closeups=closeups,
             layout=layout,
-            looks=looks,
             worst=worst,
             softness=softness,
             offsets=offsets,
@@ -74,10 +66,9 @@ class Inspector(PerProduct):
 
     def measure(self, *inputs: Tensor) -> Details:
         embedding, patches, places, overview, means = inputs
-        residuals, accepted = self.patch(patches)
+        judged = [closeup(own) for closeup, own in self._by_look(patches)]
+        residuals, boost, accepted = (torch.cat(x, 1) for x in zip(*judged, strict=True))
         distances = residuals.norm(dim=2)
-        # Being unlike the drawn defects must not excuse another kind.
-        boost = 1 + _BOOST * self.likeness(residuals, patches).clamp(min=-1)
         patch_map = _above_surroundings(self._on_grid(distances, places))
         patch_map = patch_map * self._on_grid(boost, places)
         layout_map = self.layout(overview)
@@ -105,16 +96,19 @@ class Inspector(PerProduct):
         """Keep whatever more a subclass needs of the patches."""
         return {}
 
+    def _by_look(self, values: Tensor) -> Iterator[tuple[Closeup, Tensor]]:
+        """Pair each look with its own part of (batch, patches, ...) values."""
+        counts = [closeup.count for closeup in self.closeups]
+        return zip(self.closeups, values.split(counts, 1), strict=True)
+
     def _on_grid(self, values: Tensor, places: Tensor) -> Tensor:
         """Lay the patches' values out on the finest grid, averaged over the looks that saw them."""
-        counts, maps = [count for *_, count in self.looks], []
-        for (rows, columns, _), own, where in zip(
-            self.looks, values.split(counts, 1), places.split(counts, 1), strict=True
-        ):
+        maps = []
+        for (closeup, own), (_, where) in zip(*map(self._by_look, (values, places)), strict=True):
             own = torch.stack([own, torch.ones_like(own)], 1)
-            grid = own.new_zeros(own.shape[0], 2, rows * columns)
+            grid = own.new_zeros(own.shape[0], 2, math.prod(closeup.grid))
             grid = grid.scatter(2, where[:, None].expand(-1, 2, -1), own)
-            maps.append(resized(grid.unflatten(2, (rows, columns)), self.looks[-1][:2]))
+            maps.append(resized(grid.unflatten(2, closeup.grid), self.closeups[-1].grid))
         total, seen = torch.stack(maps).sum(0).unbind(1)
         return total / seen.clamp(min=1)
 
