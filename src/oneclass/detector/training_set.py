@@ -118,8 +118,8 @@ class TrainingSet:
         """Draw each kind of defect on some of the images, and get their patches."""
         images = self.subset(~self["accepted"]).images
         count = int(np.clip(len(images) // _IMAGES_PER_DRAWING, *_DRAWINGS))
-        kinds = (drawing.drawn(images, extractor, kind, count) for kind in drawing.KINDS)
-        return [cache.get(extractor, drawn, ["close_patches"]).features for drawn in kinds]
+        drawn = [x for kind in drawing.KINDS for x in drawing.drawn(images, extractor, kind, count)]
+        return list(cache.get(extractor, drawn, ["close_patches"]).features.batches(count))
 
     def with_products(self) -> "TrainingSet":
         """Find the products. Accepted images take the product and class of the most similar."""
