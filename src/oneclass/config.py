@@ -5,7 +5,7 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
@@ -15,7 +15,6 @@ from pydantic import ConfigDict, Field, PositiveFloat, TypeAdapter, ValidationEr
 from oneclass import plugins
 from oneclass.errors import OneClassError, first_line, unknown
 
-T = TypeVar("T")
 Config = dict[str, Any]
 
 _PACKAGED = Path(__file__).resolve().parent / "conf"
@@ -76,7 +75,7 @@ def build(node: Mapping[str, Any], where: str, **extra: Any) -> Any:
     return call(target, settings | extra, f"{where}.")
 
 
-def call(target: Callable[..., T], settings: Mapping[str, Any], prefix: str) -> T:
+def call[T](target: Callable[..., T], settings: Mapping[str, Any], prefix: str) -> T:
     """Call `target` once each setting has been checked against its parameter's annotation."""
     is_class = inspect.isclass(target)
     parameters = inspect.signature(

@@ -8,7 +8,7 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from hydra.core.singleton import Singleton
 from hydra.core.utils import JobReturn, run_job, setup_globals
@@ -18,8 +18,6 @@ from omegaconf import DictConfig
 
 from hydra_plugins.oneclass_launchers._lost import job_config, lost
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class Slot:
@@ -27,7 +25,7 @@ class Slot:
     threads: int
 
 
-def share_out(slots: Sequence[Slot], jobs: Sequence[Callable[[Slot], T]]) -> list[T]:
+def share_out[T](slots: Sequence[Slot], jobs: Sequence[Callable[[Slot], T]]) -> list[T]:
     """Run each job in whichever slot is free, so that no slot is double-booked."""
     free: SimpleQueue[Slot] = SimpleQueue()
     for slot in slots:

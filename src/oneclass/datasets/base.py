@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 from pydantic import PositiveInt
@@ -14,7 +14,6 @@ from oneclass.errors import OneClassError
 from oneclass.images.sources import Source
 from oneclass.runtime import environment
 
-T = TypeVar("T")
 NOVEL_PER_CLASS = 50
 
 
@@ -89,7 +88,7 @@ class ImageDataModule(LightningDataModule):
         salt = zlib.crc32(purpose.encode(errors="backslashreplace"))
         return np.random.default_rng([self.seed, salt]).permutation(count)
 
-    def sample(self, items: Sequence[T], limit: int | None, purpose: str) -> list[T]:
+    def sample[T](self, items: Sequence[T], limit: int | None, purpose: str) -> list[T]:
         if limit is None or limit >= len(items):
             return list(items)
         return [items[i] for i in sorted(self.shuffled(len(items), purpose)[:limit])]

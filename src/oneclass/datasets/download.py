@@ -43,16 +43,9 @@ def download(url: str, checksum: str, folder: Path) -> Path:
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """Extract a tar archive's plain files into `folder`, and nothing outside it.
-
-    `extractall` can do so only from Python 3.11.4.
-    """
+    """Extract a tar archive's plain files into `folder`, and nothing outside it."""
     with tarfile.open(archive) as tar:
-        for member in tar:
-            path = (folder / member.name).resolve()
-            if not path.is_relative_to(folder.resolve()):
-                raise OneClassError(f"{archive} would write outside its folder. Delete it.")
-            if member.isfile() and (content := tar.extractfile(member)):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("wb") as file:
-                    shutil.copyfileobj(content, file)
+        try:
+            tar.extractall(folder, (member for member in tar if member.isfile()), filter="data")
+        except tarfile.FilterError:
+            raise OneClassError(f"{archive} would write outside its folder. Delete it.") from None

@@ -4,6 +4,7 @@ Jobs raise. Only the entry point sums up and exits, since Hydra skips `on_multir
 failure and `sys.exit` in a job would end the sweep.
 """
 
+import argparse
 import os
 import re
 import sys
@@ -11,6 +12,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
+from unittest import mock
 
 import hydra
 import yaml
@@ -181,7 +183,9 @@ def main(arguments: list[str]) -> None:
     Plugins.instance().register(_PluginFolders)
     named = plugins.named()
     try:
-        hydra.main(str(config.FOLDER), "config", version_base="1.3")(lambda c: job(c, named))()
+        # Hydra 1.3 gives one flag a lazy help text, which argparse refuses from Python 3.14 on.
+        with mock.patch.object(argparse.ArgumentParser, "_check_help", create=True):
+            hydra.main(str(config.FOLDER), "config", version_base="1.3")(lambda c: job(c, named))()
     except _SingleRunFailed as carrier:
         failure = carrier.__cause__
     except Exception as error:

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -24,7 +23,6 @@ from oneclass.runtime import files, hardware
 
 _ENOUGH_FOR_A_VIEW = 16  # images
 
-T = TypeVar("T")
 Row = dict[str, np.ndarray]  # one image's outputs by name
 Pixels = decoding.Decoded | UnreadableImage
 
@@ -63,12 +61,6 @@ class Features:
 
     def batches(self, size: int) -> Iterator["Features"]:
         return (self.subset(slice(start, start + size)) for start in range(0, len(self), size))
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    items = iter(items)
-    while batch := list(itertools.islice(items, size)):
-        yield batch
 
 
 def _suits_a_thread(source: Source) -> bool:
@@ -145,7 +137,7 @@ class Extractor:
         """Batch by batch. Threads decode the next batch while the caller works on this one."""
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             ahead: deque[tuple[list[Source], Iterator[Pixels]]] = deque()
-            for batch in batched(sources, self.backbone.batch_size):
+            for batch in map(list, itertools.batched(sources, self.backbone.batch_size)):
                 mapping = pool.map if all(map(_suits_a_thread, batch)) else map
                 ahead.append((batch, mapping(self.pixels, batch)))
                 if len(ahead) > 1:

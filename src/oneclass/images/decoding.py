@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageStat
@@ -26,7 +26,6 @@ from oneclass.images.sources import (
 )
 from oneclass.runtime import process
 
-T = TypeVar("T")
 Size = tuple[int, int]  # width, height
 GLYPH_SIZE = 96
 REDUCING_GAP = 3  # large images are first averaged in blocks, to at least this many times the size
@@ -222,7 +221,7 @@ def _upright_size(opened: Opened) -> Size:
     return (height, width) if orientation in (5, 6, 7, 8) else (width, height)
 
 
-def read(source: Source, use: Callable[[Opened], T]) -> T:
+def read[T](source: Source, use: Callable[[Opened], T]) -> T:
     """Open the source and return what `use` makes of it, or raise UnreadableImage."""
     try:
         return _open_and(use, source)
@@ -240,7 +239,7 @@ def _most_pixels(source: Source) -> int:
     return min(source.max_pixels, MAX_PIXELS) if isinstance(source, EncodedImage) else MAX_PIXELS
 
 
-def _open_and(use: Callable[[Opened], T], source: Source) -> T:
+def _open_and[T](use: Callable[[Opened], T], source: Source) -> T:
     with ExitStack() as held:
 
         def admit(width: int, height: int) -> None:

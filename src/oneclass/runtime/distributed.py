@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -12,8 +12,6 @@ from torch.multiprocessing.spawn import ProcessExitedException
 
 from oneclass.errors import OneClassError, explain
 from oneclass.runtime import process
-
-T = TypeVar("T")
 
 _launched = False  # by `launch`: a caller's own process group is ignored
 
@@ -26,7 +24,7 @@ def world_size() -> int:
     return dist.get_world_size() if _launched else 1
 
 
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Collect every process's value, in every process."""
     values: list[Any] = [value] * world_size()
     if _launched:
