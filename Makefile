@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# The version in .python-version if it is there, since two extras have no build for 3.15.
+PYTHON ?= $(or $(shell command -v python$$(cat .python-version)),python3)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
