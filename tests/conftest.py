@@ -13,9 +13,11 @@ from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
 
 from oneclass import cli
+from oneclass.backbones import weights
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+weights.limit_hub_timeouts()  # some tests fetch their references from the hub themselves
 
 ROOT = Path(__file__).resolve().parents[1]
 

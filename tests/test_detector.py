@@ -147,7 +147,9 @@ def test_export_gives_scores_and_heat_maps_in_onnx_runtime(model, parts, tmp_pat
     spread = float(detector.calibration.scores.std())
     assert score == pytest.approx(detector.score(images), abs=0.5 * spread, rel=0.03)
     assert anomalous.tolist() == detector.predict(images).tolist()
-    assert heatmap[1] == pytest.approx(next(detector.inspect(images[1])).heatmap, abs=0.1)
+    ours = next(detector.inspect(images[1])).heatmap  # in int8, single cells differ
+    assert np.corrcoef(heatmap[1].ravel(), ours.ravel())[0, 1] > 0.99
+    assert heatmap[1].max() == pytest.approx(ours.max(), rel=0.1)
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
 
 

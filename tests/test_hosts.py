@@ -130,3 +130,11 @@ def test_cached_weights_cost_no_request(name, monkeypatch):
     for module in (huggingface_hub, pytest.importorskip("timm.models._hub")):
         monkeypatch.setattr(module, "hf_hub_download", lambda *_, **__: pytest.fail("a request"))
     torch.testing.assert_close(weights.pretrained(name, 56, (), None).state_dict(), first)
+
+
+def test_a_hub_timeout_of_years_is_one_that_a_socket_can_wait_for(monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DOWNLOAD_TIMEOUT", 7)
+    weights.pretrained("resnet18.a1_in1k", 56, (), None)
+    assert 60 < huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT < 2**31 / 1000  # poll takes ms
+    assert huggingface_hub.constants.HF_HUB_DOWNLOAD_TIMEOUT == 7

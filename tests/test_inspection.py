@@ -123,7 +123,7 @@ def test_fit_goes_on_without_a_writable_cache_and_names_the_remedy(tmp_path, cap
 
 
 def test_copies_of_one_image_may_fill_the_sample_of_good_patches(monkeypatch):
-    monkeypatch.setattr("oneclass.methods.auto._GOOD_IMAGES", 1)
+    monkeypatch.setattr("oneclass.methods.closeup._GOOD_IMAGES", 1)
     good = frames("temple", 6)
     assert fit(good, size=42).predict([good[0], marked(good[0])]).tolist() == [False, True]
 

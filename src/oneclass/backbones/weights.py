@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from oneclass.backbones import dinov2
 from oneclass.errors import OneClassError, first_line
 
+_DAY = 86_400  # seconds
+
 
 def architecture(name: str, image_size: int, patch_layers: Iterable[str]) -> nn.Module:
     """Build a network without weights, for a detector file to fill."""
@@ -30,6 +32,7 @@ def pretrained(
     name: str, image_size: int, patch_layers: Iterable[str], file: Path | None
 ) -> nn.Module:
     state = _read(file) if file else None
+    limit_hub_timeouts()
     try:
         if name == "alexnet":
             return _pretrained_alexnet(state)
@@ -48,6 +51,14 @@ def pretrained(
             f"Could not get the pretrained weights of {name} ({first_line(error)}). "
             "Check the connection, or name a local file with backbone.weights=FILE."
         ) from error
+
+
+def limit_hub_timeouts() -> None:
+    """Take a timeout of years, which people set to mean none, as a day. Its client overflows."""
+    from huggingface_hub import constants
+
+    for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+        setattr(constants, name, min(getattr(constants, name), _DAY))
 
 
 def published_config(name: str) -> dict[str, Any]:
