@@ -1,4 +1,4 @@
-"""A CapsNet training step at batch 64 through the real command, against the textbook step.
+"""A step of Sabour's CapsNet at batch 64 through the real command, against the textbook step.
 
 python -m benchmarks.capsnet
 """
@@ -34,7 +34,7 @@ def our_step():
         measure.oneclass(
             *(
                 "train",
-                "method=capsnet",
+                "experiment=capsnet_slides",
                 "dataset=digits",
                 "targets=[0]",
                 "method.standardise=false",

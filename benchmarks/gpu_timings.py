@@ -68,7 +68,9 @@ class Bench:
 
     def capsnet(self):
         batch, steps = self.sized((capsnet.BATCH, 300), (9, 2))
-        composed = config.compose("capsnet", None, {"method.batch_size": batch})
+        composed = config.compose(
+            "capsnet", None, {"method.batch_size": batch, "method.width": 256}
+        )
         pixels = torch.rand(batch, 1, 28, 28).numpy()
         features = Features.of(pixels=pixels, label=np.arange(batch) % 9)
         step = self.step_seconds(composed, features, steps)

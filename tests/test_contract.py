@@ -121,6 +121,10 @@ def test_onnx_agrees_or_says_why_not(method, detector, unseen, scores, tmp_path)
         )
         assert score == pytest.approx(scores[:count], abs=tolerance(detector), rel=1e-5)
         assert (anomalous == (score > detector.threshold)).all()
+    if detector.heat_range:
+        (heatmap,) = session.run(["heatmap"], {"image": detector.preprocess(unseen[:1])})
+        expected = next(detector.inspect(unseen[:1])).heatmap
+        assert heatmap[0] == pytest.approx(expected, rel=1e-3, abs=1e-4)
 
 
 def test_an_experiment_repeats_whichever_other_targets_run(method, train):

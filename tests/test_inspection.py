@@ -40,6 +40,17 @@ def test_a_missing_part_is_caught_and_found():
     assert detector.predict([scenes.board(seed) for seed in range(14, 19)]).sum() <= 2
 
 
+def test_the_two_scales_of_the_fine_detail_find_a_mark_and_survive_the_file(tmp_path):
+    fitted = fit(GOOD[:8], size=42, detail="fine")
+    assert len(fitted.model.closeups) == 2
+    fitted.save(tmp_path / "model.safetensors")
+    images = [GOOD[0], marked(GOOD[0])]
+    assert fitted.predict(images).tolist() == [False, True]
+    assert Detector.load(tmp_path / "model.safetensors").score(images) == pytest.approx(
+        fitted.score(images), abs=1e-4
+    )
+
+
 def test_failed_lighting_is_anomalous_and_given_as_the_reason(detector):
     glaring = (NEW[0] * 2.0).clip(0, 255).astype(np.uint8)
     dark, bright, stained = detector.inspect([NEW[0] // 2, glaring, marked(NEW[0])])

@@ -32,7 +32,7 @@ def test_the_demo_ends_above_095(tmp_path):
 
 
 def test_capsnet_learns_to_reject_the_digit_that_it_never_saw(train):
-    small = "method.image_size=20", "method.width=32", "method.lr=3e-3", "trainer.max_steps=150"
+    small = "method.image_size=20", "trainer.max_steps=250"
     found = metrics_in(train("method=capsnet", "dataset=digits", "targets=[4]", *small))
     assert found["accuracy"] > 0.9
     assert found["auroc"] > 0.85
@@ -114,6 +114,12 @@ def test_the_comparison_is_the_slides_recipe_with_each_methods_own_schedule(caps
 
     full, own = composed("capsnet_slides"), composed("capsnet_comparison")
     assert own["trainer"] == full["trainer"] | {"max_epochs": None}
-    for key in ("method", "dataset", "protocol", "svm_subsample"):
+    for key in ("dataset", "protocol", "svm_subsample"):
         assert own[key] == full[key]
     assert own["hydra"]["sweeper"] == full["hydra"]["sweeper"]
+
+
+@pytest.mark.parametrize(("experiment", "width"), [("slides", 256), ("comparison", 32)])
+def test_the_slides_recipe_has_sabours_network(experiment, width, capsys):
+    run("train", f"experiment=capsnet_{experiment}", "--cfg", "job", "--resolve")
+    assert yaml.safe_load(capsys.readouterr().out)["method"]["width"] == width

@@ -154,7 +154,7 @@ def test_capsnet_has_the_textbook_outputs_and_gradients(size, channels, digits):
     torch.manual_seed(0)
     x = torch.from_numpy(np.stack([digits[d][0] for d in range(4)]) / 255).float()[:, None]
     x, labels = F.interpolate(x, size, mode="bilinear").repeat(1, channels, 1, 1), torch.arange(4)
-    ours = method("capsnet", image_size=size, reconstruction_weight=0.0005)
+    ours = method("capsnet", image_size=size, width=256, reconstruction_weight=0.0005)
     model = ours.model = ours.build(features(x, labels.numpy()), PIXELS)
     model.W.data *= 30  # long capsules, so that routing has something to do
     plain = textbook.CapsNet(4, channels, size).double()

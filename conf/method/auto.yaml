@@ -4,7 +4,7 @@ defaults:
 
 _target_: oneclass.methods.auto.Auto
 detail: normal  # fast, normal or fine: how closely it looks
-whole_offset: -0.5  # in standard deviations; on some parts the whole-image score is at chance
+whole_offset: -1.5  # in standard deviations; on some parts the whole-image score is at chance
 patch:
   _target_: oneclass.methods.memory.Memory
   sample_size: 50000  # patches drawn from the training images

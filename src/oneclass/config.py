@@ -39,6 +39,7 @@ class Options:
     cache_dir: Path | None
     cache_max_gb: PositiveFloat
     svm_subsample: int | None = None  # an experiment's default for every SVM's `subsample`
+    capsnet_defaults: dict[str, float] | None = None  # and its defaults for CapsNet
 
     @classmethod
     def of(cls, config: Config) -> "Options":

@@ -109,5 +109,5 @@ def drawn(images: Sequence[Source], extractor: Extractor, kind: Kind, count: int
     lots = np.random.default_rng(number).random(max(len(images), count))
     return [
         with_defects(images[i % len(images)], extractor, kind, np.random.default_rng([number, i]))
-        for i in lots.argsort()[:count]
+        for i in lots.argsort()[:count].tolist()
     ]

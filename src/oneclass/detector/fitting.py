@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from oneclass.detector import calibration, drift, shapes, splits, standardising, strays
 from oneclass.detector.calibration import Calibration
@@ -213,7 +214,8 @@ def _fit_and_score(method: Method, train: TrainingSet, training: Training, rate:
     scores[held.rows] = (unmasked or details)["score"].numpy()
     if len(rest := np.setdiff1d(np.arange(len(scores)), held.rows)):
         scores[rest] = inference.evaluate(model, train.features.subset(rest), "Checking")["score"]
-    return _Scored(model, train, {name: values[once] for name, values in details.items()}, scores)
+    once_each = {name: values[torch.from_numpy(once)] for name, values in details.items()}
+    return _Scored(model, train, once_each, scores)
 
 
 def _drift_reference(found: _Scored) -> drift.Reference:

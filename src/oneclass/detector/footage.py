@@ -124,12 +124,12 @@ def shuffled(train: Features, rows: np.ndarray) -> np.ndarray:
 
 def _reach(frames: Features, video: np.ndarray) -> np.ndarray:
     """Follow each frame through its video, while the frames share more than unrelated ones do."""
-    patches, embeddings = _patches(frames), F.normalize(frames["embedding"].float())
+    patches, embeddings = _patches(frames), F.normalize(frames["embedding"].float()).numpy()
     label, reach = frames["label"].numpy(), np.arange(len(frames))
     for number in np.unique(video):
         own, others = np.flatnonzero(video == number), np.flatnonzero(video != number)
         rows = np.r_[own, others[_spread(len(others), _OUTSIDERS)]]
-        alike = (embeddings[own] @ embeddings[rows].T >= SAME_KIND).numpy()
+        alike = embeddings[own] @ embeddings[rows].T >= SAME_KIND
         alike &= label[own, None] == label[rows]
         candidates = patches[rows]
         for place, row in enumerate(own):

@@ -26,7 +26,7 @@ _RESULTS = (*_SUMMARIES, "targets", "checkpoints", "detectors")
 def settings_of(config: dict[str, Any]) -> dict[str, Any]:
     """Select the part of a config that can change a result."""
     irrelevant = {"logger", "output_dir", "overwrite", "cache_dir", "cache_max_gb"}
-    irrelevant |= {"svm_subsample", "save_maps"}
+    irrelevant |= {"svm_subsample", "capsnet_defaults", "save_maps"}
     irrelevant |= set() if config["save_detectors"] else {"false_alarm_rate"}
     trainer = {
         key: value for key, value in config["trainer"].items() if key != "checkpoint_seconds"

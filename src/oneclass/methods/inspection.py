@@ -17,7 +17,7 @@ from oneclass.models.inspector import PARTS
 # All in standard deviations.
 _SOFTNESS, _NEARLY_A_MEAN = 1.5, 8.0
 _AREA = -2.5  # it is there for large defects, and would blur the verdict on small ones
-_PER_DOUBLING = -1.5  # of a tiny image
+_PER_DOUBLING = -2.0  # of a tiny image
 
 _WEIGHTS_OF_FEW = {"patch": 1, "layout": 0.7, "whole": 0.25, "area": 0.01}  # in that mean
 _RANGE_OF_FEW = 1.4  # the factor either way that good images' exposures are assumed to span
