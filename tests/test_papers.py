@@ -69,7 +69,7 @@ def test_an_outlier_shortens_every_capsule_and_teaches_the_decoder_nothing():
 
 
 def test_capsnets_rates_rise_and_then_fall(monkeypatch):
-    method, rates, step = capsnet(image_size=20, width=8), [], torch.optim.Adam.step
+    method, rates, step = capsnet(image_size=20, width=8, lr=1e-3), [], torch.optim.Adam.step
 
     def noting(optimizer, *arguments, **options):
         rates.append([group["lr"] for group in optimizer.param_groups])
