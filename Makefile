@@ -20,7 +20,7 @@ demo: $(INSTALLED) ## Run OC-CNN on handwritten digits and write a report
 	$(BIN)/python -m src.train experiment=demo
 
 test: $(INSTALLED) ## Run the tests
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: $(INSTALLED) ## Check style, types and layers
 	$(BIN)/ruff check .

@@ -162,11 +162,14 @@ def _shortlist(fingerprints: Tensor, sets: np.ndarray, images: np.ndarray) -> Te
         block.masked_fill_(labels[some, None] == labels, -1)
         likeness[rows], others[rows] = block.topk(k)
     pairs = np.stack([images.repeat(k), others.numpy().ravel()], 1)
-    pairs = pairs[np.lexsort((-likeness.numpy().ravel(), sets[pairs[:, 0]]))]
-    owner = sets[pairs[:, 0]]
+    # In steps, since nested NumPy indexing costs mypy a minute.
+    owner, partner = sets[pairs.T]
+    order = np.lexsort((-likeness.numpy().ravel(), owner))
+    pairs, owner, partner = pairs[order], owner[order], partner[order]
     best = np.arange(len(pairs)) - np.searchsorted(owner, owner) < _CANDIDATES
-    pairs = pairs[best & (owner != sets[pairs[:, 1]])]
-    return torch.from_numpy(np.unique(np.sort(pairs), axis=0))
+    best &= owner != partner
+    pairs = np.sort(pairs[best])
+    return torch.from_numpy(np.unique(pairs, axis=0))
 
 
 def _compared(squares: Tensor, first: Tensor, second: Tensor) -> np.ndarray:

@@ -88,7 +88,8 @@ def stretches(moment: np.ndarray, reach: np.ndarray) -> np.ndarray:
             if not views or moment[row] > reach[views[-1]]:
                 views.append(row)
         for start in views[:1] if len(views) <= _SHORT_SHOT else views[::2]:
-            first[shot[moment[shot] >= moment[start]]] = start
+            later = moment[shot] >= moment[start]
+            first[shot[later]] = start
     return first
 
 

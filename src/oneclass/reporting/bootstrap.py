@@ -22,8 +22,9 @@ def weighted_auroc(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) 
     normal = normal[np.argsort(scores[normal])]
     running = np.zeros((len(normal) + 1, weights.shape[1]), np.float32)
     np.cumsum(weights[normal], axis=0, dtype=np.float32, out=running[1:])
-    below = running[np.searchsorted(scores[normal], scores[anomalous], "left")]
-    below += running[np.searchsorted(scores[normal], scores[anomalous], "right")]
+    ascending, sought = scores[normal], scores[anomalous]
+    left, right = ascending.searchsorted(sought, "left"), ascending.searchsorted(sought, "right")
+    below = running[left] + running[right]
     theirs = weights[anomalous].astype(np.float32)
     return (below * theirs).sum(0) / (2 * running[-1] * theirs.sum(0))
 
