@@ -114,7 +114,7 @@ def test_the_comparison_is_the_slides_recipe_with_each_methods_own_schedule(caps
 
     full, own = composed("capsnet_slides"), composed("capsnet_comparison")
     assert own["trainer"] == full["trainer"] | {"max_epochs": None}
-    for key in ("dataset", "protocol", "svm_subsample"):
+    for key in ("method", "dataset", "protocol", "svm_subsample"):
         assert own[key] == full[key]
     assert own["hydra"]["sweeper"] == full["hydra"]["sweeper"]
 
