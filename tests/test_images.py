@@ -59,13 +59,19 @@ def as_rgb(array):
     return np.asarray(Image.fromarray(array).convert("RGB"))
 
 
-def with_a_late_turn(array, path):
-    """As ImageMagick writes it, after the pixels."""
-    data, chunk = imagecodecs.png_encode(np.rot90(array).copy()), turned(6).tobytes()[6:]
-    chunk = struct.pack(">I4s", len(chunk), b"eXIf") + chunk
-    path.write_bytes(data[:-12] + chunk + struct.pack(">I", zlib.crc32(chunk[4:])) + data[-12:])
+def with_a_late_chunk(kind, content):
+    """Make a writer of PNGs whose turn comes after the pixels, as ImageMagick's and ExifTool's."""
+
+    def write(array, path):
+        data = imagecodecs.png_encode(np.rot90(array).copy())
+        chunk = struct.pack(">I4s", len(content), kind) + content
+        path.write_bytes(data[:-12] + chunk + struct.pack(">I", zlib.crc32(chunk[4:])) + data[-12:])
+
+    return write
 
 
+EXIF, XMP = turned(6).tobytes(), b'<rdf:Description tiff:Orientation="6"/>'
+EXIF_AS_TEXT = b"\nexif\n%d\n%s\n" % (len(EXIF), EXIF.hex().encode())
 ANY = {
     "thumbnail.tif": with_a_thumbnail,
     "thumbnail-16.tif": lambda a, p: with_a_thumbnail(deep(a), p),
@@ -86,7 +92,14 @@ ANY = {
         for bits in (10, 12, 14)
     },
     "8.j2k": lambda a, p: Image.fromarray(a).save(p),
-    "turned-late.png": with_a_late_turn,
+    "turned-late.png": with_a_late_chunk(b"eXIf", EXIF[6:]),
+    "turned-late-text.png": with_a_late_chunk(
+        b"zTXt", b"Raw profile type exif\0\0" + zlib.compress(EXIF_AS_TEXT)
+    ),
+    "turned-late-xmp.png": with_a_late_chunk(b"iTXt", b"XML:com.adobe.xmp\0\0\0\0\0" + XMP),
+    "turned-late-packed-xmp.png": with_a_late_chunk(
+        b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + zlib.compress(XMP)
+    ),
     "8.png": lambda a, p: Image.fromarray(a).save(p),
     "8.tif": lambda a, p: Image.fromarray(a).save(p, compression="tiff_lzw"),
     "8.bmp": lambda a, p: Image.fromarray(a).save(p),

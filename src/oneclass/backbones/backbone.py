@@ -139,7 +139,7 @@ class Backbone(nn.Module):
             return 256
         view, size = self.spec.view, self.spec.image_size
         pixels = PATCH**2 * max(look.patches for look in view.looks) if view else size**2
-        at_224, most = (64, 64) if self.device.type == "cuda" else (8, 32)
+        at_224, most = (64, 64) if self.device.type == "cuda" else (4, 16)
         return min(max(at_224 * 224**2 // pixels, 1), most)
 
     @cached_property

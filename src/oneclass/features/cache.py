@@ -27,7 +27,8 @@ from oneclass.images.sources import FileImage, Source
 from oneclass.runtime import environment, files, progress
 
 # Raise this when decoding or a backbone's outputs change, so that no older entry is read.
-_EDITION = 4
+_EDITION = 5
+_AT_ONCE = 64  # about so many entries are claimed, and then computed
 # These come with any pass of the network, so whichever method is first stores them for the rest.
 _BY_THE_WAY = ("trunk", "embedding")
 
@@ -96,7 +97,8 @@ class FeatureCache:
         """Read what is there and compute the rest, leaving to other processes what they hold."""
         folder = os.path.join(self.folder, files.fingerprint([_EDITION, extractor.digest])[:32])
         pending = deque(enumerate(_entry(folder, source) for source in sources))
-        at_once = min(max(4 * extractor.backbone.batch_size, 32), 128)
+        round_of_lanes = extractor.lanes * extractor.backbone.batch_size
+        at_once = round_of_lanes * max(_AT_ONCE // round_of_lanes, 2)
         while pending:
             with ExitStack() as held:
                 claimed = yield from self._read_or_claim(pending, outputs, held, at_once)

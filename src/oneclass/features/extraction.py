@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import math
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
@@ -19,12 +18,13 @@ from oneclass.features.disk_array import DiskArray
 from oneclass.images import decoding
 from oneclass.images.levels import Levels
 from oneclass.images.sources import ArrayImage, Source
-from oneclass.runtime import files, hardware
+from oneclass.runtime import files, hardware, lanes
 
 _ENOUGH_FOR_A_VIEW = 16  # images
 
 Row = dict[str, np.ndarray]  # one image's outputs by name
 Pixels = decoding.Decoded | UnreadableImage
+_Batch = Iterator[tuple[Source, Pixels]]
 
 
 @dataclass(frozen=True)
@@ -133,28 +133,42 @@ class Extractor:
         except UnreadableImage as error:
             return error
 
-    def _decoded(self, sources: Iterable[Source]) -> Iterator[tuple[list[Source], list[Pixels]]]:
-        """Batch by batch. Threads decode the next batch while the caller works on this one."""
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            ahead: deque[tuple[list[Source], Iterator[Pixels]]] = deque()
-            for batch in map(list, itertools.batched(sources, self.backbone.batch_size)):
-                mapping = pool.map if all(map(_suits_a_thread, batch)) else map
-                ahead.append((batch, mapping(self.pixels, batch)))
-                if len(ahead) > 1:
-                    batch, decoded = ahead.popleft()
-                    yield batch, list(decoded)
-            for batch, decoded in ahead:
-                yield batch, list(decoded)
+    @property
+    def lanes(self) -> int:
+        """How many batches are computed at once."""
+        on_cpu = self.backbone.network is not None and self.backbone.device.type == "cpu"
+        return lanes.count() if on_cpu else 1
+
+    def _decoding(self, threads: ThreadPoolExecutor, batch: Sequence[Source]) -> _Batch:
+        """Have threads start on a batch. Whoever reads it waits for them."""
+        mapping = threads.map if all(map(_suits_a_thread, batch)) else map
+        return zip(batch, mapping(self.pixels, batch), strict=True)
 
     def rows(
-        self, sources: Iterable[Source], compute: Callable[[Tensor], Mapping[str, Tensor]]
+        self,
+        sources: Iterable[Source],
+        compute: Callable[[Tensor], Mapping[str, Tensor]],
+        alone_on_all_threads: bool = True,
     ) -> Iterator[tuple[Source, Row | UnreadableImage]]:
-        """Give each source, in order, its row of what `compute` makes of a batch, or its error."""
-        for batch, decoded in self._decoded(sources):
-            good = [item for item in decoded if not isinstance(item, UnreadableImage)]
-            computed = self.compute(good, compute) if good else iter(())
-            for source, item in zip(batch, decoded, strict=True):
-                yield source, item if isinstance(item, UnreadableImage) else next(computed)
+        """Give each source, in order, its row of what `compute` makes of a batch, or its error.
+
+        A lone batch is quicker on all threads than in a lane, but may round differently.
+        """
+
+        def of_batch(batch: _Batch) -> list[tuple[Source, Row | UnreadableImage]]:
+            decoded = list(batch)
+            good = [item for _, item in decoded if not isinstance(item, UnreadableImage)]
+            rows = self.compute(good, compute) if good else iter(())
+            return [(s, x if isinstance(x, UnreadableImage) else next(rows)) for s, x in decoded]
+
+        with ThreadPoolExecutor(torch.get_num_threads()) as decoders:
+            batched = itertools.batched(sources, self.backbone.batch_size)
+            batches: Iterator[_Batch] = (self._decoding(decoders, batch) for batch in batched)
+            first = list(itertools.islice(batches, 2))
+            alone = alone_on_all_threads and len(first) == 1
+            batches = itertools.chain(first, batches)
+            for rows in lanes.in_order(of_batch, batches, 1 if alone else self.lanes):
+                yield from rows
 
     def features(
         self, sources: Iterable[Source], outputs: Collection[str]
@@ -169,7 +183,7 @@ class Extractor:
                 found["appearance"] = appearance.measure(pixels, self.region)
             return found
 
-        return (row for _, row in self.rows(sources, in_a_full_batch))
+        return (row for _, row in self.rows(sources, in_a_full_batch, False))
 
     def compute(
         self, decoded: list[decoding.Decoded], compute: Callable[[Tensor], Mapping[str, Tensor]]

@@ -173,10 +173,11 @@ def _picture(
             image.putalpha(opened.opacity)
         image = formats.upright(image, opened.orientation)
     else:
-        if at_least and isinstance(source, FileImage | EncodedImage) and not box:
+        is_file = isinstance(source, FileImage | EncodedImage)
+        if at_least and is_file and not box:
             size = _upright_size(opened)
             reduced_from = size if opened.draft(None, at_least) else None
-        image = loaded_upright(opened)
+        image = (is_file and formats.colour_png(opened)) or loaded_upright(opened)
     if box:
         image = image.crop(_within(box, image.size))
     if image.has_transparency_data:

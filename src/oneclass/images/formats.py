@@ -5,6 +5,7 @@ tifffile and imagecodecs. Whatever can't be read rightly raises a ValueError tha
 """
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
@@ -13,6 +14,7 @@ import imagecodecs
 import numpy as np
 import tifffile
 from PIL import Image, ImageFile
+from PIL.PngImagePlugin import PngImageFile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from oneclass.images.levels import Span
@@ -24,6 +26,8 @@ _RAW = "camera raw; develop it and save it as PNG or TIFF"
 _STACK = "a stack of pages or frames; save each as a file of its own"
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "JPEG2000", "AVIF")
 _TIFF_HEADS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# Chunks that may hold a turn: EXIF, as it is or as text, and XMP that names one or is compressed.
+_PNG_TAGS = re.compile(rb"eXIf|Raw profile type exif|tiff:Orientation|zTXtXML:|\.xmp\x00\x01")
 _BEYOND_PILLOW = {COMPRESSION[name] for name in ("WEBP", "JPEG2000", "JPEGXL", "PNG", "LERC")}
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -102,9 +106,23 @@ def _png(image: Image.Image, file: BinaryIO, bits: int) -> Opened | None:
         file.seek(0)
         return from_array(imagecodecs.png_decode(file.read()), orientation)
     file.seek(max(file.seek(0, os.SEEK_END) - 2**16, 0))
-    if b"eXIf" in file.read():
+    if _PNG_TAGS.search(file.read()):
         image.load()  # ImageMagick puts the turn after the pixels, where only loading finds it
     return None
+
+
+def colour_png(image: Image.Image) -> Image.Image | None:
+    """Decode an opaque 8-bit RGB PNG upright, in half of Pillow's time. Leave any other image."""
+    if not (isinstance(image, PngImageFile) and image.fp and image.tile):  # not yet loaded
+        return None
+    if image.mode != "RGB" or image.has_transparency_data:
+        return None
+    image.fp.seek(0)
+    try:
+        decoded = Image.fromarray(imagecodecs.spng_decode(image.fp.read()))  # libpng logs warnings
+    except imagecodecs.SpngError:
+        raise ValueError("the file is truncated or damaged; copy or save it again") from None
+    return upright(decoded, Image.Image.getexif(image).get(ORIENTATION, 1))
 
 
 def _tiff(file: BinaryIO, head: bytes, admit: Admit) -> Opened | None:

@@ -10,7 +10,7 @@ import threading
 import warnings
 from functools import cache
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
@@ -24,6 +24,7 @@ def prepare() -> None:
         for megabytes in (32, 256):
             _GLIBC.mallopt(_M_MMAP_THRESHOLD, megabytes * 2**20)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        _GLIBC.mallopt(_M_ARENA_MAX, 1)  # other threads' arenas would ignore those settings
     if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
         # Those that are mapped afresh then come in pages of 2 MB. PyTorch reads this only once.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
