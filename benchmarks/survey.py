@@ -19,9 +19,10 @@ import tempfile
 import time
 import timeit
 from concurrent.futures import ProcessPoolExecutor
+from http.client import HTTPConnection
 from pathlib import Path
 
-from benchmarks import inputs, measure
+from benchmarks import inputs, measure, serving
 from oneclass import config
 
 HEADER = ["small", "10x", "time ratio", "peak memory", "memory ratio", "outside"]
@@ -103,6 +104,19 @@ def _onnx(model, exported, images):
     detector, session = Detector.load(model), onnxruntime.InferenceSession(exported)
     for path in images.iterdir():
         session.run(None, {"image": detector.preprocess(path)})
+
+
+def _served(model, images):
+    """Time the requests for a folder's images, without the server's start."""
+    with (
+        serving.server(model) as (port, server),
+        contextlib.closing(HTTPConnection("127.0.0.1", port)) as connection,
+    ):
+        start = time.perf_counter()
+        statuses = {serving.post(connection, path.read_bytes())[0] for path in images.iterdir()}
+        if statuses != {200}:
+            sys.exit(f"The server answered with {statuses}.")
+        return measure.Cost(time.perf_counter() - start, server.memory_info().rss / 1e9, "")
 
 
 def experiments(name, small, large):
@@ -254,6 +268,10 @@ def options(scratch):
     both("score --masks, all anomalous", score, bad, "--masks", scratch / "masks")
     page = "--bad", bad[6], "--report", scratch / "evaluation.html"
     both("evaluate --report", ("evaluate", model, "--good"), good, *page)
+    rows.append(line("serve, one client", *(_served(model, good[n]) for n in sizes))[:-1])
+    sets = {n: inputs.dataset("mvtec", scratch / f"masked{n}", 4 * n) for n in sizes}
+    common = "method=patch_knn", "backbone.image_size=112"
+    rows.append(experiments("train with pixel metrics", *(common + sets[n] for n in sizes))[:-1])
     measure.show(["6 and 60 images", *HEADER[:-1]], rows)
 
 

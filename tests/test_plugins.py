@@ -3,13 +3,15 @@
 import csv
 import re
 import shlex
+import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
+import httpx
 import pytest
 import torch
-from conftest import ROOT, metrics_in, run, run_apart, save_all
+from conftest import ROOT, command, metrics_in, run, run_apart, save_all
 
 from oneclass import Detector, OneClassError, load_plugin, models, plugins
 from oneclass.models.description import require_saveable
@@ -52,8 +54,8 @@ def restart(tmp_path, digits, monkeypatch):
     restart()
 
 
-def unnamed(command):
-    return [word for word in command if word not in ("--plugin", "lab/rebuilder.py")]
+def unnamed(line):
+    return [word for word in line if word not in ("--plugin", "lab/rebuilder.py")]
 
 
 def assert_the_ones_are_caught():
@@ -72,21 +74,21 @@ def install(module):
 
 
 def test_the_manuals_example_runs(restart, fails):
-    for command in (TRAIN, FIT, SCORE):
+    for line in (TRAIN, FIT, SCORE):
         restart()
-        run(*command)
+        run(*line)
     assert metrics_in(Path("run"))["targets"]["zero"]["auroc"] == 1
     assert_the_ones_are_caught()
-    for command in (
+    for line in (
         "info model.safetensors",
         "evaluate model.safetensors --good parts/good --bad parts/new",
         "threshold model.safetensors --value 1 -o other.safetensors",
     ):
         restart()
         sys.path.append("lab")  # within reach, but nobody has named it
-        assert re.search("'Bottleneck'.*--plugin", fails(run, *command.split()))
+        assert re.search("'Bottleneck'.*--plugin", fails(run, *line.split()))
         assert "rebuilder" not in sys.modules
-        run(*command.split(), "--plugin", "rebuilder")
+        run(*line.split(), "--plugin", "rebuilder")
 
 
 def test_an_installed_plugin_needs_no_naming_and_is_imported_only_when_needed(restart):
@@ -97,10 +99,24 @@ def test_an_installed_plugin_needs_no_naming_and_is_imported_only_when_needed(re
     run("fit", "parts/good", "--backbone", "pixels", "--method", "knn")
     run(*unnamed(SCORE))
     assert "rebuilder" not in sys.modules
-    for command in (TRAIN, FIT, SCORE):
+    for line in (TRAIN, FIT, SCORE):
         restart()
-        run(*unnamed(command))
+        run(*unnamed(line))
     assert_the_ones_are_caught()
+
+
+def test_the_server_scores_with_a_named_plugin(restart):
+    run(*FIT)
+    image = Path("parts/new/007.png")
+    arguments = "serve", "model.safetensors", "--port", "0", "--plugin", "lab/rebuilder.py"
+    with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True) as server:
+        try:
+            (address,) = re.findall(r"http://127.0.0.1:\d+", server.stderr.readline())
+            reply = httpx.post(f"{address}/score", content=image.read_bytes(), trust_env=False)
+        finally:
+            server.terminate()
+    expected = Detector.load("model.safetensors").score(image)[0]
+    assert reply.json()["score"] == pytest.approx(expected, rel=1e-4)
 
 
 def test_a_broken_installed_plugin_spares_other_work(restart):
@@ -154,7 +170,7 @@ def test_postponed_annotations_are_checked_too(restart):
         Detector.fit("parts/good", method="rebuilder", settings={"method.hidden": 0})
 
 
-@pytest.mark.parametrize("command", [TRAIN, FIT], ids=["train", "fit"])
+@pytest.mark.parametrize("arguments", [TRAIN, FIT], ids=["train", "fit"])
 @pytest.mark.parametrize(
     ("files", "more", "expected"),
     [
@@ -172,10 +188,10 @@ def test_postponed_annotations_are_checked_too(restart):
     ],
 )
 def test_a_mistake_in_a_plugin_gets_one_clear_message(
-    restart, fails, command, files, more, expected
+    restart, fails, arguments, files, more, expected
 ):
     write(files)
-    assert re.search(expected, fails(run, *command, *more.split()))
+    assert re.search(expected, fails(run, *arguments, *more.split()))
 
 
 def test_what_a_constructor_computes_comes_back_from_a_file(restart):

@@ -70,7 +70,8 @@ def _pretrained(
     look = published["interpolation"], published["mean"], published["std"]
     backbone = Backbone(Spec(name, image_size, 3, *look, patch_layers), network)
     try:
-        backbone(torch.zeros(1, 3, image_size, image_size), ["embedding"])
+        if not backbone.skips_patches:  # DINOv2 takes any size
+            backbone(torch.zeros(1, 3, image_size, image_size), ["embedding"])
     except (RuntimeError, AssertionError) as error:
         raise OneClassError(
             f"{name} can't take images of {image_size} pixels ({first_line(error)}). "

@@ -50,10 +50,15 @@ def _apply(layer: nn.Linear, x: Tensor, int8: bool, **rounding: int) -> Tensor:
     return integers.linear(layer, x, **rounding) if int8 else layer(x)
 
 
+class _Linear(kernels.FrozenLinear):
+    def reset_parameters(self) -> None:
+        """Draw no weights. Even on the meta device that costs a third of a second of imports."""
+
+
 class _Attention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.qkv, self.proj = _Linear(width, 3 * width), _Linear(width, width)
 
     def forward(self, x: Tensor, int8: bool) -> Tensor:
         qkv = _apply(self.qkv, x, int8).unflatten(2, (3, -1, _HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
@@ -63,7 +68,7 @@ class _Attention(nn.Module):
 class _MLP(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.fc1, self.fc2 = _Linear(width, 4 * width), _Linear(4 * width, width)
 
     def forward(self, x: Tensor, int8: bool) -> Tensor:
         hidden = F.gelu(_apply(self.fc1, x, int8))
@@ -99,8 +104,8 @@ class DINOv2(nn.Module):
         with torch.device("meta"):
             self.cls_token = nn.Parameter(torch.empty(1, 1, width))
             self.pos_embed = nn.Parameter(torch.empty(1, 1 + _PUBLISHED_SIDE**2, width))
-            self.patch_embed = nn.Sequential()
-            self.patch_embed.proj = nn.Conv2d(3, width, PATCH, PATCH)
+            filters = ("weight", torch.empty(width, 3, PATCH, PATCH)), ("bias", torch.empty(width))
+            self.patch_embed = nn.ModuleDict({"proj": nn.ParameterDict(filters)})
             self.blocks = nn.Sequential(*(_Block(width) for _ in range(_DEPTH)))
             self.norm = nn.LayerNorm(width, _EPSILON)
         self.register_load_state_dict_pre_hook(_take_any_number_of_positions)
@@ -156,7 +161,7 @@ class DINOv2(nn.Module):
         if chosen is not None:
             cut = cut.gather(1, chosen[..., None].expand(-1, -1, cut.shape[2]))
             positions = positions[chosen]
-        projection = self.patch_embed.get_submodule("proj")
+        projection = self.patch_embed["proj"]
         weight, bias = projection.get_parameter("weight"), projection.get_parameter("bias")
         # bfloat16 is coarser than 8-bit pixels, which would be the largest error in the scores.
         with torch.autocast(image.device.type, enabled=False):

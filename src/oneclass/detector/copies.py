@@ -236,7 +236,7 @@ def _lined_up(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     shifts = torch.linspace(-reach, reach, 6 * reach + 1)[:, None]  # in thirds of a pixel
     rows, columns = (torch.exp(2j * math.pi * shifts * axis) for axis in (down, across))
     peaks = (rows @ (cross @ columns.T)).real
-    half, y, x = torch.unravel_index(peaks.flatten(1).argmax(1), peaks.shape[1:])
+    half, y, x = np.unravel_index(peaks.flatten(1).argmax(1).numpy(), peaks.shape[1:])
 
     turned = halves[each, half]
     phase = rows[y, :, None].conj() * columns[x, None].conj()

@@ -36,7 +36,7 @@ class _Weights:
 
     def times(self, x: Tensor, zero: int) -> Tensor:
         """Multiply uint8 rows, in which the level `zero` stands for 0."""
-        if torch.onnx.is_in_onnx_export():
+        if torch.compiler.is_exporting():
             operands = x, self.levels.T, torch.tensor(zero, dtype=torch.uint8)
             shape = *x.shape[:-1], len(self.steps)
             sums = torch.onnx.ops.symbolic(

@@ -1,13 +1,17 @@
 """Settings of the whole process. The commands apply them; the Python API leaves its host alone."""
 
+import atexit
 import ctypes
 import gc
 import logging
 import multiprocessing
 import os
 import platform
+import sys
 import threading
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
@@ -34,6 +38,26 @@ def prepare() -> None:
     warnings.filterwarnings("ignore", module="PIL")
     for name in ("tifffile", "fontTools", "huggingface_hub", "timm"):
         logging.getLogger(name).setLevel(logging.CRITICAL if name == "tifffile" else logging.ERROR)
+
+
+def run_then_leave(command: Callable[[], None]) -> None:
+    """Run the process's whole work. If it succeeds, spare the exit a second of freeing PyTorch.
+
+    Threads are joined and exit handlers run as always: this one is registered first, so runs last.
+    """
+    succeeded = False
+
+    @atexit.register
+    def leave() -> None:
+        if succeeded:
+            logging.shutdown()
+            with suppress(OSError):  # Python's own exit then reports it
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(0)
+
+    command()
+    succeeded = True
 
 
 def release_memory() -> None:
