@@ -7,6 +7,7 @@ import pytest
 import torch
 import yaml
 from conftest import metrics_in, run
+from sklearn.linear_model import LinearRegression
 
 from oneclass import config, models
 from oneclass.features import Features
@@ -100,6 +101,21 @@ def test_capsnet_joins_logarithms_unless_it_was_stored_without():
         odd, perfect = joiner.join(new)["score"].tolist()
         assert odd == pytest.approx(expected)
         assert math.isfinite(perfect)
+
+
+def test_capsnet_judges_an_error_by_how_busy_the_image_is():
+    generator = torch.Generator().manual_seed(0)
+    traits, noise = torch.rand(2000, 2, generator=generator), torch.randn(2000, generator=generator)
+    errors = traits @ torch.tensor([2.0, -1.0]) + 0.1 * noise
+    model = CapsNet(1, 17, 2, 3, "pp_re", 1, logarithmic=True, width=8, relative=True)
+    model.standardise_on({"pp": torch.ones(2000), "re": errors.exp(), "traits": traits})
+    model = rebuilt_without(model)
+    new = torch.tensor([[0.1, 0.5], [0.9, 0.5], [1, 0.5], [50, 0.5]])
+    scores = model.join({"pp": torch.ones(4), "re": torch.ones(4).exp(), "traits": new})["score"]
+    plain = LinearRegression().fit(traits, errors)
+    expected = (1 - plain.predict(new[:3])) / np.std(errors.numpy() - plain.predict(traits))
+    assert scores[:3].tolist() == pytest.approx(expected, abs=0.1)
+    assert abs(scores[3] - scores[2]) < 0.05  # busier than any normal image
 
 
 def test_an_occnn_stored_without_a_variant_is_the_hybrid():

@@ -111,7 +111,8 @@ def test_the_server_scores_with_a_named_plugin(restart):
     arguments = "serve", "model.safetensors", "--port", "0", "--plugin", "lab/rebuilder.py"
     with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True) as server:
         try:
-            (address,) = re.findall(r"http://127.0.0.1:\d+", server.stderr.readline())
+            said = next(line for line in server.stderr if line.startswith(("Serving", "Error")))
+            (address,) = re.findall(r"http://127.0.0.1:\d+", said)
             reply = httpx.post(f"{address}/score", content=image.read_bytes(), trust_env=False)
         finally:
             server.terminate()

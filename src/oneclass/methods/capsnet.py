@@ -59,11 +59,13 @@ class CapsNet(PixelMethod):
 
     def build(self, train: Features, backbone: Backbone) -> capsnet.CapsNet:
         labels = train["label"]
-        even = 0.5 if len(labels.unique()) > 1 else 1.0
-        alpha = even if self.alpha is None else self.alpha
+        several = len(labels.unique()) > 1
+        alpha = (0.5 if several else 1.0) if self.alpha is None else self.alpha
         channels, classes = train.shape("pixels")[0], int(labels.max()) + 1
         shape = channels, self.image_size, classes, self.rounds
-        model = capsnet.CapsNet(*shape, self.score, alpha, self.standardise, self.width)
+        # With one class, being busier than it is often all that gives an anomaly away.
+        relative = self.standardise and several
+        model = capsnet.CapsNet(*shape, self.score, alpha, self.standardise, self.width, relative)
         # The decoder sees one short vector among zeros. As PyTorch initialises it, it would spend
         # hundreds of steps on growing its first weights and on learning the mean image.
         sample = train.subset(slice(None, None, -(-len(train) // 1000)))["pixels"]

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from oneclass.models import difficulty
 from oneclass.models.base import Details, Mixture
 from oneclass.models.coders import normalised_error
 from oneclass.runtime import hardware, kernels
@@ -22,11 +23,16 @@ def squash(s: Tensor, dim: int) -> Tensor:
     return s * (squared / (1 + squared) / (squared + 1e-12).sqrt())
 
 
+def _log(score: Tensor) -> Tensor:
+    return score.clamp(min=1e-6).log()
+
+
 class CapsNet(Mixture):
     """`pp` is 1 − the longest capsule's length, and `re` is ‖x − x′‖²/‖x‖.
 
     Capsule i stands for class i, so the longest one is the `label`. If `logarithmic`, `pp_re` joins
-    the two scores' logarithms, so that the long tail of neither drowns the other.
+    the two scores' logarithms, so that the long tail of neither drowns the other. It can then
+    take `re` `relative` to what is usual for so busy an image, or plain anomalies would pass.
     """
 
     reads = ("pixels",)
@@ -36,6 +42,7 @@ class CapsNet(Mixture):
     rounds: int
     score: Score
     logarithmic: bool
+    relative: bool
 
     def __init__(
         self,
@@ -47,9 +54,12 @@ class CapsNet(Mixture):
         alpha: float,
         logarithmic: bool = False,
         width: int = 256,
+        relative: bool = False,
     ) -> None:
         shape = {"channels": channels, "size": size, "classes": classes, "width": width}
-        super().__init__(**shape, rounds=rounds, score=score, alpha=alpha, logarithmic=logarithmic)
+        joining = {"alpha": alpha, "logarithmic": logarithmic, "relative": relative}
+        super().__init__(**shape, rounds=rounds, score=score, **joining)
+        self.difficulty = difficulty.Difficulty() if relative else None
         self.grid = (size - SMALLEST_IMAGE) // 2 + 1
         capsules = self.grid**2 * width // PRIMARY_DIM
         self.conv = nn.Conv2d(channels, width, KERNEL)
@@ -123,11 +133,19 @@ class CapsNet(Mixture):
         longest, chosen = capsules.norm(dim=2).max(1)
         rebuilt = self.decode(capsules, chosen)
         error = normalised_error(x, rebuilt)
-        return {"pp": 1 - longest, "re": error, "label": chosen, "reconstruction": rebuilt}
+        found = {"pp": 1 - longest, "re": error, "label": chosen, "reconstruction": rebuilt}
+        return found | ({"traits": difficulty.traits(x)} if self.difficulty else {})
+
+    def standardise_on(self, held_out: Mapping[str, Tensor]) -> None:
+        if self.difficulty:
+            self.difficulty.fit(held_out["traits"], _log(held_out["re"]))
+        super().standardise_on(held_out)
 
     def _stacked(self, measured: Mapping[str, Tensor]) -> Tensor:
-        parts = super()._stacked(measured)
-        return parts.clamp(min=1e-6).log() if self.logarithmic else parts
+        if not self.logarithmic:
+            return super()._stacked(measured)
+        usual = self.difficulty(measured["traits"]) if self.difficulty else 0
+        return torch.stack([_log(measured["pp"]), _log(measured["re"]) - usual], 1)
 
     def join(self, measured: Mapping[str, Tensor]) -> Details:
         joined = {"pp_re": self.mix(measured, self.alpha)}
