@@ -134,10 +134,11 @@ def test_help_imports_no_torch():
     assert "torch" not in done.stderr
 
 
-def test_export_gives_scores_and_heat_maps_in_onnx_runtime(model, parts, tmp_path):
+def test_export_gives_scores_and_heat_maps_in_onnx_runtime(model, parts, tmp_path, caplog):
     import onnxruntime
 
     run("export", model, "-o", tmp_path / "model.onnx")
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
     detector, images = (
         Detector.load(model, accelerator="cpu"),
         [parts[30], scratched(parts[31]), parts[32]],

@@ -2,7 +2,6 @@
 
 import copy
 import importlib.util
-import logging
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,7 +18,7 @@ from oneclass.features import Extractor
 from oneclass.images import frames
 from oneclass.images.sources import Source
 from oneclass.models import Model
-from oneclass.runtime import files
+from oneclass.runtime import files, progress
 
 if TYPE_CHECKING:
     import onnx
@@ -129,11 +128,11 @@ def _traced(graph: _Graph, opset: int) -> "onnx.ModelProto":
     )
     with torch.no_grad():
         graph(*example)  # so that int8 weights are there, to be stored as they are
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
     try:
-        logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings(action="ignore"):
+        with (
+            progress.silenced("torch.onnx", "onnxscript"),
+            warnings.catch_warnings(action="ignore"),
+        ):
             program = torch.onnx.export(
                 graph,
                 example,
@@ -147,8 +146,6 @@ def _traced(graph: _Graph, opset: int) -> "onnx.ModelProto":
         raise OneClassError(
             f"{spec.name} can't be exported ({reason}). Use another backbone."
         ) from error
-    finally:
-        logger.setLevel(level)
     assert program is not None
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths in them

@@ -1,12 +1,10 @@
 """Run a method through Lightning's Trainer."""
 
-import logging
 import math
 import signal
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +29,8 @@ def train(method: LightningModule, training: Training, steps: int) -> None:
         seconds = max(20, parameters / 4e5) if seconds is None else seconds
         callbacks.append(_Checkpoint(training.checkpoint, seconds))
     process.release_memory()
-    with _quietly():
+    with progress.silenced("pytorch_lightning", "lightning_fabric"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
         options = {"max_steps": steps, "callbacks": callbacks}
         trainer = _trainer(training.settings.device, distributed.world_size(), **options)
         _run(trainer, method, _resumable(training))
@@ -84,21 +83,6 @@ def _run(trainer: Trainer, method: LightningModule, checkpoint: Path | None) -> 
         with suppress(ValueError, TypeError):
             signal.signal(signal.SIGINT, on_interrupt)
         raise KeyboardInterrupt from None
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
-    levels = [logger.level for logger in loggers]
-    try:
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
 
 
 class _SeedEachStep(Callback):

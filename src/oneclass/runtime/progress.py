@@ -1,6 +1,9 @@
 """Progress bars and remarks. Both go to standard error, so results can be piped."""
 
+import logging
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from tqdm import tqdm
@@ -22,3 +25,13 @@ def say(message: str) -> None:
 def printable(name: str) -> str:
     """Escape the characters that a terminal would act on."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in name)
+
+
+@contextmanager
+def silenced(*libraries: str) -> Iterator[None]:
+    """Let these libraries log nothing but errors for a while."""
+    with ExitStack() as restoring:
+        for logger in map(logging.getLogger, libraries):
+            restoring.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield
