@@ -52,15 +52,14 @@ def ours(detail, train, test, work):
 
 
 def theirs(python, name, train, test, work, batch_sizes):
-    """Keep the quicker of its batch sizes, and strike the other off for the sets to come."""
+    """Return the quickest of these batch sizes, and its run."""
     side, runs = (python, Path(__file__).with_name("anomalib_side.py")), {}
     fit = measure.command(*side, "fit", name, train, work)
     for size in batch_sizes:
         score = measure.command(*side, "score", name, test, work, size)
         loop = float(Path(work, "loop.txt").read_text())
         runs[size] = Run(fit, score, loop, auroc(f"{work}/scores.csv"))
-    batch_sizes[:] = [min(runs, key=lambda size: runs[size].score.seconds)]
-    return runs[batch_sizes[0]]
+    return min(runs.items(), key=lambda item: item[1].score.seconds)
 
 
 def mean_of(runs):
@@ -99,7 +98,8 @@ def main():
         with tempfile.TemporaryDirectory() as work:
             runs = {detail: ours(detail, *images, work) for detail in DETAILS}
             for name, sizes in batch_sizes.items():
-                runs[name] = theirs(arguments.python, name, *images, work, sizes)
+                quickest, runs[name] = theirs(arguments.python, name, *images, work, sizes)
+                batch_sizes[name] = [quickest]
         show(folder.name, runs)
         by_set.append(runs)
     if len(by_set) > 1:

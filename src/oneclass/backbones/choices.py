@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
+from torch import nn
 
 from oneclass.backbones import dinov2, weights
 from oneclass.backbones.backbone import Backbone, Spec
@@ -63,21 +64,25 @@ def _pretrained(
     if patch_layers is None:
         stages = list(getattr(network, "feature_info", []))
         patch_layers = tuple(stage["module"] for stage in stages[-2:-1])
-    layers = dict(network.named_modules())
-    for layer in () if isinstance(network, dinov2.DINOv2) else patch_layers:
-        if layer not in layers:
-            raise unknown("layer in backbone.patch_layers", layer, filter(None, layers))
     look = published["interpolation"], published["mean"], published["std"]
     backbone = Backbone(Spec(name, image_size, 3, *look, patch_layers), network)
-    try:
-        if not backbone.skips_patches:  # DINOv2 takes any size
-            backbone(torch.zeros(1, 3, image_size, image_size), ["embedding"])
-    except (RuntimeError, AssertionError) as error:
-        raise OneClassError(
-            f"{name} can't take images of {image_size} pixels ({first_line(error)}). "
-            "Leave backbone.image_size at its default."
-        ) from error
+    if not isinstance(network, dinov2.DINOv2):  # it takes any size, and was chosen by its layers
+        _check_layers_and_size(backbone, network)
     if not all(weight.isfinite().all() for weight in network.parameters()):
         raise OneClassError(f"The weights of {name} in {file} hold NaN. Use an undamaged file.")
     backbone.weights_digest  # noqa: B018  (taken once, for all the copies that are placed later)
     return backbone
+
+
+def _check_layers_and_size(backbone: Backbone, network: nn.Module) -> None:
+    spec, layers = backbone.spec, dict(network.named_modules())
+    for layer in spec.patch_layers:
+        if layer not in layers:
+            raise unknown("layer in backbone.patch_layers", layer, filter(None, layers))
+    try:
+        backbone(torch.zeros(1, 3, *spec.input_size), ["embedding"])
+    except (RuntimeError, AssertionError) as error:
+        raise OneClassError(
+            f"{spec.name} can't take images of {spec.image_size} pixels ({first_line(error)}). "
+            "Leave backbone.image_size at its default."
+        ) from error

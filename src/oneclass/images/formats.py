@@ -113,7 +113,7 @@ def _png(image: Image.Image, file: BinaryIO, bits: int) -> Opened | None:
 
 def colour_png(image: Image.Image) -> Image.Image | None:
     """Decode an opaque 8-bit RGB PNG upright, in half of Pillow's time. Leave any other image."""
-    if not (isinstance(image, PngImageFile) and image.fp and image.tile):  # not yet loaded
+    if not (isinstance(image, PngImageFile) and image.fp and image.tile):  # loading clears these
         return None
     if image.mode != "RGB" or image.has_transparency_data:
         return None

@@ -2,23 +2,20 @@
 
 import os
 import re
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import imagecodecs
 import numpy as np
-import torch
 
 from oneclass.detector import Detector, Verdict
 from oneclass.detector.verdict import Outcome
 from oneclass.errors import OneClassError, explain
 from oneclass.images import decoding
 from oneclass.reporting import pictures
-from oneclass.runtime import files
+from oneclass.runtime import files, lanes
 
 _HEATMAP_PIXELS = 2048**2  # at most
 
@@ -52,16 +49,8 @@ class ImageFiles:
         Threads do it: for a large photograph it is more work than the scoring was.
         """
         if not self.kinds:
-            yield from ((outcome, Written()) for outcome in outcomes)
-            return
-        threads = torch.get_num_threads()
-        ahead: deque[Future[tuple[Outcome, Written]]] = deque()
-        with ThreadPoolExecutor(threads) as pool:
-            for outcome in outcomes:
-                ahead.append(pool.submit(self._write, outcome))
-                if len(ahead) > 2 * threads:
-                    yield ahead.popleft().result()
-            yield from (writing.result() for writing in ahead)
+            return ((outcome, Written()) for outcome in outcomes)
+        return lanes.in_order(self._write, outcomes, lanes.count())
 
     def _write(self, outcome: Outcome) -> tuple[Outcome, Written]:
         written = Written()
