@@ -90,7 +90,7 @@ def test_a_users_class_and_the_built_in_one_of_its_name_both_load(own_class):
 def test_a_users_model_loads_once_its_class_is_imported(own_class, name, origin):
     description = {"model": name, **origin, "arguments": {"centre": {"shape": [3]}}}
     state = {"centre": torch.ones(3)}
-    with pytest.raises(OneClassError, match=f"class '{name}'.*Import that class"):
+    with pytest.raises(OneClassError, match=f"class '{name}'.*load_plugin"):
         models.rebuild(description, state)
     own = own_class(name, "mine")
     assert type(models.rebuild(description, state)) is own

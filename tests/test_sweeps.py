@@ -57,6 +57,14 @@ def test_a_failed_job_costs_only_itself_and_a_sweep_can_grow(tmp_path, capsys):
     assert all(path.stat().st_mtime_ns == date for path, date in dates.items())
 
 
+def test_a_swept_group_takes_settings_that_its_default_lacks(tmp_path, capsys):
+    with pytest.raises(SystemExit, match="1"):
+        run(*sweep(tmp_path, "method=knn,svdd", "method.k=2", "targets=[0]"))
+    assert re.search(r"svdd-\S+ failed: Unknown setting 'method.k'", capsys.readouterr().err)
+    (finished,) = tmp_path.glob("*/metrics.json")
+    assert "k: 2" in finished.with_name("config.yaml").read_text()
+
+
 def test_the_papers_nine_columns_come_from_one_command(tmp_path, capsys):
     small = (
         "backbone=pixels",
@@ -335,6 +343,7 @@ def test_ddp_in_a_sweep_scores_each_image_once_and_trains_as_one_process_does(tm
         *sweep(tmp_path / "two", *overrides, "trainer=ddp", f"cache_dir={tmp_path}/cache")
     )
     assert done.returncode == 0, done.stderr
+    assert "Warning" not in done.stderr
     run(*sweep(tmp_path / "one", *overrides))
     for method in ("occnn", "capsnet"):
         one, two = (

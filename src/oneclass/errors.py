@@ -23,7 +23,10 @@ class UnreadableImage(OneClassError):
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> OneClassError:
     choices = list(choices)
-    guess = "".join(f" Did you mean {c!r}?" for c in difflib.get_close_matches(name, choices, n=1))
+    section = name[: name.rfind(".") + 1]  # a shared one would make any two names look alike
+    by_rest = {choice.removeprefix(section): choice for choice in choices}
+    close = difflib.get_close_matches(name.removeprefix(section), by_rest, n=1)
+    guess = "".join(f" Did you mean {by_rest[rest]!r}?" for rest in close)
     listed = ", ".join(choices[:30]) + (", ..." if len(choices) > 30 else "")
     return OneClassError(f"Unknown {kind} {name!r}.{guess} Choose from: {listed}.")
 

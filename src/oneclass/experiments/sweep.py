@@ -110,7 +110,7 @@ def job(composed: DictConfig, named_plugins: list[str]) -> None:
         if not in_sweep:
             raise _SingleRunFailed from error
         reason = explain(error)
-        progress.say(f"Failed: {reason or traceback.format_exc()}")
+        progress.say(f"{folder.name} failed: {reason or traceback.format_exc()}")
         record_failure(folder, list(state.overrides.task), reason or repr(error))
         # A fresh error, as Hydra keeps it: the first one's frames would keep the job's memory.
         failure = reason or repr(error)
@@ -139,9 +139,27 @@ def _quoted(argument: str, sweeping: bool) -> str:
     return f"{key}=" + ",".join(f"'{path}'" for path in paths)
 
 
+def _left_to_the_jobs(arguments: list[str]) -> list[str]:
+    """Have each job check the settings of a swept group. Hydra would try its default choice."""
+    pairs = (argument.partition("=") for argument in arguments)
+    swept = tuple(
+        f"{key}." for key, _, value in pairs if key in _NAMED and re.search("[,(]", value)
+    )
+    return [f"++{argument}" if argument.startswith(swept) else argument for argument in arguments]
+
+
+def _unknown_setting(missing: OmegaConfBaseException) -> OneClassError:
+    name = str(missing.full_key)
+    prefix = name.removesuffix(str(missing.key))
+    known = (f"{prefix}{key}" for key in missing.parent_node if key != "_target_")
+    group = prefix.partition(".")[0]
+    more = f" Another {group}= has other settings." if group in _NAMED else ""
+    return OneClassError(f"{unknown('setting', name, known)}{more}")
+
+
 def _in_plain_words(error: Exception) -> Exception:
     """Turn an error of Hydra's into one that names the setting and the remedy."""
-    text = str(error)
+    text, cause = str(error), error.__cause__
     if isinstance(error, MissingConfigException):
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
         if "submitit" in name:
@@ -157,12 +175,9 @@ def _in_plain_words(error: Exception) -> Exception:
             "commas, brackets or accents once for the shell and once for Hydra: "
             "\"targets=['café','a b']\""
         )
-    if match := re.match(r"Could not override '(.*?)'", text):
-        return OneClassError(
-            f"Unknown setting {match[1]!r}. Add `--cfg job` to the command to list its settings."
-        )
+    if text.startswith("Could not override") and isinstance(cause, OmegaConfBaseException):
+        return _unknown_setting(cause)
     if isinstance(error, HydraException | OmegaConfBaseException):
-        cause = error.__cause__
         return (
             cause
             if isinstance(cause, OneClassError)
@@ -177,6 +192,7 @@ def main(arguments: list[str]) -> None:
     # Hydra takes -m only before or after all the overrides. People put it anywhere.
     arguments = sorted(arguments, key=lambda argument: argument not in _MULTIRUN)
     sweeping = bool(_MULTIRUN & set(arguments))
+    arguments = _left_to_the_jobs(arguments) if sweeping else arguments
     sys.argv = ["oneclass train", *(_quoted(argument, sweeping) for argument in arguments)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then leaves errors to us
     Sweep.current, failure = None, None

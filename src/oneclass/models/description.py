@@ -112,8 +112,8 @@ def _find_class(name: str, module: str | None, arguments: Mapping[str, Any]) -> 
         )
     raise OneClassError(
         f"The detector needs the model class {wanted}, with the arguments ({', '.join(arguments)})."
-        " Name its plug-in with --plugin, or install it. Import that class before Detector.load"
-        " in Python. If it is not a user's own, upgrade oneclass."
+        " Name its plug-in with --plugin, or install it. In Python, call oneclass.load_plugin"
+        " before Detector.load. If it is not a user's own, upgrade oneclass."
     )
 
 

@@ -34,6 +34,7 @@ def prepare() -> None:
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # Importing torch makes a million objects, and the collector would walk them over and over.
     gc.set_threshold(50_000, 20, 20)
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # DDP warns where no parameter is idle
     # We report damaged and oversized images ourselves, by name.
     warnings.filterwarnings("ignore", module="PIL")
     for name in ("tifffile", "fontTools", "huggingface_hub", "timm"):
