@@ -15,6 +15,7 @@ from sklearn.metrics import roc_auc_score
 from oneclass import Detector, OneClassError, models
 from oneclass.detector import file as detector_file
 from oneclass.detector.calibration import Calibration
+from oneclass.reporting.evaluation import tables
 
 FORMAT_1 = Path(__file__).parent / "stored" / "detector-1.safetensors"
 QUICK = "--method", "mahalanobis", "--backbone", "pixels"
@@ -54,6 +55,19 @@ def test_evaluate_counts_what_score_says(line, model, tmp_path, capsys):
     assert f"{found['caught']} of 39" in capsys.readouterr().out
     mistakes = min(39 - found["caught"], 12) + min(found["false_alarms"], 12)
     assert (tmp_path / "e.html").read_text().count('<figure class="card') == mistakes > 0
+
+
+def test_a_threshold_that_is_copied_from_the_table_has_the_rate_beside_it(line, model):
+    detector = Detector.load(model)
+    table = tables(detector.evaluate(line / "test/good", line / "test/nine"))["Other thresholds"]
+    assert len(table.rows) > 3
+    for value, rate, *_ in table.rows:
+        assert f"{detector.with_threshold(value=float(value)).false_alarm_rate:.1%}" == rate
+
+
+def test_evaluate_notices_swapped_folders(line, model, capsys):
+    run("evaluate", model, "--good", line / "test/nine", "--bad", line / "test/good")
+    assert "swapped" in "".join(capsys.readouterr())
 
 
 def test_evaluate_gives_exact_intervals_and_knows_a_renamed_training_image(line, model, tmp_path):

@@ -406,6 +406,7 @@ def test_a_bad_detector_file_gets_a_clear_message(kind, digits, tree, tmp_path, 
 def test_bad_arguments_cost_nothing(digits, tree, tmp_path, fails):
     model, image = tmp_path / "m.safetensors", tree / "one/000.png"
     quick(digits[0][:5]).save(model)
+    (rows := tmp_path / "scores.csv").write_text("earlier")
     before = model.read_bytes(), image.read_bytes()
     (tmp_path / "empty").mkdir()
     for arguments, expected in [
@@ -417,8 +418,11 @@ def test_bad_arguments_cost_nothing(digits, tree, tmp_path, fails):
         (("fit", tree, "-o", model, "--set", "method.whole.rige=1"), "method.whole.ridge"),
         (("fit", tree, "-o", image), "so it stays"),
         (("score", model, tree, "--csv", image), "so it stays"),
+        (("score", model, tmp_path / "nowhere", "--csv", rows), "no folder or image"),
+        (("score", tree, model, "--csv", rows), "The detector comes first"),
         (("score", model, tree, "--heatmaps", tmp_path / "maps"), "no heat maps"),
         (("export", model, "-o", model), "so it stays"),
     ]:
         assert expected in fails(run, *arguments)
     assert (model.read_bytes(), image.read_bytes()) == before
+    assert rows.read_text() == "earlier"

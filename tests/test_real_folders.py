@@ -23,7 +23,8 @@ def clean():
 
 def test_a_clean_folder_loses_no_image(clean):
     assert not clean.set_aside
-    assert len(clean.least_typical) == len(clean.calibration.scores) == 24
+    listed = [score for _, score in clean.least_typical]
+    assert len(listed) == 24 and listed == clean.calibration.scores[::-1].tolist()
     assert clean.predict(BAD).all()
     assert clean.predict(NEW).sum() <= 3
 

@@ -21,8 +21,13 @@ JSON, JSON_LINES = (".json",), (".jsonl", ".ndjson", ".json")
 def require_existing(paths: Sequence[str]) -> None:
     """Refuse a mistyped input before any work."""
     for path in paths:
-        if not os.path.exists(os.path.expanduser(path)):
-            raise OneClassError(f"There is no folder or image {path}. Check the path.")
+        require_any([path])
+
+
+def require_any(paths: Sequence[str]) -> None:
+    """Refuse inputs of which none exists, before a row of errors replaces earlier results."""
+    if not any(os.path.exists(os.path.expanduser(path)) for path in paths):
+        raise OneClassError(f"There is no folder or image {paths[0]}. Check the path.")
 
 
 def check_outputs(

@@ -11,6 +11,7 @@ from oneclass.runtime.progress import printable
 
 
 def run(arguments: Namespace) -> None:
+    paths.require_any(arguments.images)
     paths.check_outputs(
         arguments.detector,
         [

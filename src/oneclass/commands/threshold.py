@@ -24,4 +24,5 @@ def run(arguments: Namespace) -> None:
     if arguments.note is not None:
         new = new.with_note(arguments.note)
     new.save(arguments.output)
-    print(f"{new.calibration}\nIt was {old.threshold:.4f}. Saved {arguments.output}")
+    before = "is unchanged" if new.threshold == old.threshold else f"was {old.threshold:.4f}"
+    print(f"{new.calibration}\nIt {before}. Saved {arguments.output}")

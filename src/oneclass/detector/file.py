@@ -170,6 +170,8 @@ def _write(path: Path, description: Description, parts: Parts) -> None:
 
 
 def _read(path: Path) -> tuple[int, Description, Parts]:
+    if path.is_dir():
+        raise OneClassError(f"{path} is a folder. The detector comes first, and is one file.")
     if not path.is_file():
         raise OneClassError(f"There is no detector file {path}. Make one with `oneclass fit`.")
     try:

@@ -74,7 +74,8 @@ class _Scored:
     model: Model
     train: TrainingSet
     held_out: Details  # of one image in each group of copies
-    scores: np.ndarray  # of every image
+    scores: np.ndarray  # of every image, on the threshold's scale
+    for_strays: np.ndarray  # the same, each on a scale that the image had no part in
 
 
 def fit_model(method: Method, classes: Classes, training: Training, cache: FeatureCache) -> Fitted:
@@ -180,7 +181,7 @@ def _fit_without_strays(
     found = _fit_and_score(method, train.subset(~rare), training, rate)
     for _ in range(_MOST_ROUNDS - 1):
         train, gaussian = found.train, isinstance(found.model, Inspector)
-        odd = strays.far_out(found.scores, found.held_out["score"].numpy(), gaussian)
+        odd = strays.far_out(found.for_strays, found.held_out["score"].numpy(), gaussian)
         if not (odd := odd & ~train["accepted"]).any():
             break
         if (searched := train.with_odd_groups_searched(odd)).different > train.different:
@@ -211,11 +212,13 @@ def _fit_and_score(method: Method, train: TrainingSet, training: Training, rate:
     if not details["score"].isfinite().all():
         raise OneClassError("Some training images scored NaN. Lower method.lr.")
     scores = np.empty(len(train.features))
-    scores[held.rows] = (unmasked or details)["score"].numpy()
+    scores[held.rows] = details["score"].numpy()
     if len(rest := np.setdiff1d(np.arange(len(scores)), held.rows)):
         scores[rest] = inference.evaluate(model, train.features.subset(rest), "Checking")["score"]
     once_each = {name: values[torch.from_numpy(once)] for name, values in details.items()}
-    return _Scored(model, train, once_each, scores)
+    for_strays = scores.copy()
+    for_strays[held.rows] = (unmasked or details)["score"].numpy()
+    return _Scored(model, train, once_each, scores, for_strays)
 
 
 def _drift_reference(found: _Scored) -> drift.Reference:

@@ -190,7 +190,7 @@ def _walk(images: Any, name: str, streamed: bool, grey: bool) -> Iterator[Source
         yield from _walk(array, name, streamed, grey)
     elif isinstance(images, np.ndarray) and images.dtype.kind in "buif":
         yield from _from_array(images.copy() if streamed else images, name, grey)
-    elif isinstance(images, Iterable):
+    elif isinstance(images, Iterable) and not isinstance(images, bytes | bytearray):
         streamed = streamed or not isinstance(images, Sequence)
         for index, item in enumerate(images):
             # After batches of grey frames, a last one of three or four is such a batch too.

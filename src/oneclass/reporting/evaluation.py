@@ -1,5 +1,6 @@
 """The text and the page of `oneclass evaluate`."""
 
+from decimal import ROUND_CEILING, Context
 from pathlib import Path
 
 from oneclass.detector import Detector, Evaluation
@@ -9,6 +10,9 @@ from oneclass.reporting.cards import cards
 from oneclass.reporting.histogram import Histogram
 from oneclass.reporting.tables import Table
 from oneclass.runtime import files
+
+# A threshold is often a good image's very score, which a figure that is rounded down would flag.
+_ROUNDED_UP = Context(prec=6, rounding=ROUND_CEILING)
 
 
 def headlines(evaluation: Evaluation) -> dict[str, str]:
@@ -30,6 +34,8 @@ def cautions(evaluation: Evaluation) -> list[str]:
             f"{len(seen)} image(s) were in the training set, such as {seen[0]}. They score too "
             "low, so these figures won't hold for new images. Leave them out."
         )
+    if evaluation.auroc < 0.5:
+        said.append("The bad images score lower than the good ones. Are the two swapped?")
     if evaluation.listed_twice:
         said.append(f"{evaluation.listed_twice} file(s) are both good and bad, and count as good.")
     return said + [f"Not counted: {error}" for error in evaluation.unreadable]
@@ -39,7 +45,7 @@ def tables(evaluation: Evaluation) -> dict[str, Table]:
     """The tables by title."""
     thresholds = [
         [
-            f"{other.threshold:.6g}",
+            f"{float(_ROUNDED_UP.create_decimal(repr(other.threshold))):.6g}",
             f"{other.false_alarm_rate:.1%}",
             f"{other.caught} of {evaluation.bad}",
             f"{other.false_alarms} of {evaluation.good}",
@@ -48,7 +54,7 @@ def tables(evaluation: Evaluation) -> dict[str, Table]:
         for other in evaluation.alternatives
     ]
     header = ["threshold", "stated rate", "caught", "false alarms", ""]
-    note = "Set one with `oneclass threshold DETECTOR --value THRESHOLD -o NEW`."
+    note = "To set one: oneclass threshold DETECTOR --value THRESHOLD -o NEW"
     found = {"Other thresholds": Table(header, thresholds, [note])}
     if defects := [[name, str(share)] for name, share in evaluation.defects.items() if name]:
         found = {"By folder": Table(["folder", "caught"], defects)} | found
