@@ -17,12 +17,17 @@ from oneclass.errors import OneClassError
 from oneclass.methods.context import Training
 from oneclass.runtime import distributed, files, process, progress
 
+_LARGE_BYTES = 32 * 2**20  # of one layer's weights, as in VGG's fc7
+_RELEASE_SECONDS = 3  # seldom enough that faulting the pages in again costs little
+
 
 def train(method: LightningModule, training: Training, steps: int) -> None:
     """Train a method for so many steps, continuing from its checkpoint if there is one."""
     parameters = sum(p.numel() for p in method.parameters() if p.requires_grad)
     training.tally = {"steps": steps, "trainable_parameters": parameters}
     callbacks: list[Callback] = [_SeedEachStep(training), _StopOnNaN(), _Progress(training, steps)]
+    if any(p.requires_grad and p.nbytes > _LARGE_BYTES for p in method.parameters()):
+        callbacks.append(_ReleaseMemory())
     if training.checkpoint:
         # By default, seldom enough that writing takes a few percent of the time.
         seconds = training.settings.checkpoint_seconds
@@ -112,6 +117,21 @@ class _StopOnNaN(Callback):
             raise OneClassError(
                 f"The loss turned NaN or infinite by step {trainer.global_step}. Lower method.lr."
             )
+
+
+class _ReleaseMemory(Callback):
+    """Hands freed memory back now and then.
+
+    A large gradient is aligned to a huge page, and so seldom fits the hole that the last one left.
+    """
+
+    def __init__(self) -> None:
+        self.last = time.monotonic()
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        if time.monotonic() - self.last > _RELEASE_SECONDS:
+            process.release_memory()
+            self.last = time.monotonic()
 
 
 class _Progress(Callback):
