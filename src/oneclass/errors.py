@@ -28,7 +28,7 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> OneClassError:
     close = difflib.get_close_matches(name.removeprefix(section), by_rest, n=1)
     guess = "".join(f" Did you mean {by_rest[rest]!r}?" for rest in close)
     listed = ", ".join(choices[:30]) + (", ..." if len(choices) > 30 else "")
-    return OneClassError(f"Unknown {kind} {name!r}.{guess} Choose from: {listed}.")
+    return OneClassError(f"Unknown {kind} {name!r}.{guess} Choose from: {listed or 'none'}.")
 
 
 def first_line(error: BaseException) -> str:

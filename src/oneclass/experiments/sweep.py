@@ -151,7 +151,7 @@ def _left_to_the_jobs(arguments: list[str]) -> list[str]:
 def _unknown_setting(missing: OmegaConfBaseException) -> OneClassError:
     name = str(missing.full_key)
     prefix = name.removesuffix(str(missing.key))
-    known = (f"{prefix}{key}" for key in missing.parent_node if key != "_target_")
+    known = (f"{prefix}{key}" for key in missing.parent_node or () if key != "_target_")
     group = prefix.partition(".")[0]
     more = f" Another {group}= has other settings." if group in _NAMED else ""
     return OneClassError(f"{unknown('setting', name, known)}{more}")
