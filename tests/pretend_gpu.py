@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
+import oneclass
+
 GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
 _CROSSING = {"copy_", "__set__", "_has_compatible_shallow_copy_type"}
 
@@ -42,7 +44,7 @@ class PretendGPU(TorchFunctionMode):
         self.faults = set()
 
     def _refuse(self, what):
-        ours = [frame for frame in traceback.extract_stack() if "oneclass" in frame.filename]
+        ours = [f for f in traceback.extract_stack() if f.filename.startswith(oneclass.__path__[0])]
         self.faults.add(f"{what} at {ours[-1].filename}:{ours[-1].lineno}" if ours else what)
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
